@@ -1,0 +1,54 @@
+package onboarding
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"mesh.internal/onboarding/plane/crd/registration"
+)
+
+// Enrollment binds a host to its key. It lives in the plane's namespace and
+// outlives the registration and the group. It has no status, so that a backup
+// restores all of it.
+// +kubebuilder:object:root=true
+// +kubebuilder:printcolumn:name="Namespace",type=string,JSONPath=`.spec.namespace`
+// +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.spec.host`
+// +kubebuilder:printcolumn:name="Cordoned",type=boolean,JSONPath=`.spec.cordoned`
+// +kubebuilder:printcolumn:name="Evicted",type=boolean,JSONPath=`.spec.evicted`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type Enrollment struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec EnrollmentSpec `json:"spec"`
+}
+
+// EnrollmentList is a list of enrolments.
+// +kubebuilder:object:root=true
+type EnrollmentList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []Enrollment `json:"items"`
+}
+
+// EnrollmentSpec is all that the plane remembers of a host.
+type EnrollmentSpec struct {
+	// The host's Ed25519 public key.
+	PublicKey []byte                `json:"publicKey"`
+	Identity  registration.Identity `json:"identity"`
+	// The namespace and name of the host's group.
+	Namespace string `json:"namespace"`
+	Group     string `json:"group"`
+	// The name of the host's registration.
+	Host string `json:"host"`
+	// What the cloud last said of the host.
+	Cloud *CloudFacts `json:"cloud,omitempty"`
+	// A cordoned host gets no traffic.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// An evicted host is removed and cannot return.
+	Evicted bool `json:"evicted,omitempty"`
+	// When the host's registration was found to be gone.
+	AbsentSince *metav1.Time `json:"absentSince,omitempty"`
+	// When policy stopped admitting the host.
+	UnadmittedSince *metav1.Time `json:"unadmittedSince,omitempty"`
+}

@@ -1,0 +1,174 @@
+package registration
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// The types of a registration's conditions.
+const (
+	// ConditionAgentConnected is true while the host holds a link.
+	ConditionAgentConnected = "AgentConnected"
+	// ConditionHealthy is the verdict that the plane publishes on the entry.
+	ConditionHealthy = "Healthy"
+)
+
+// WorkloadAutoRegistration is the record of a host in a group. The plane
+// writes it; the group owns it, and it owns the WorkloadEntry.
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=war
+// +kubebuilder:printcolumn:name="Agent Connected",type=string,JSONPath=`.status.conditions[?(@.type=="AgentConnected")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Healthy",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Healthy")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Healthy")].reason`
+// +kubebuilder:printcolumn:name="Address",type=string,priority=1,JSONPath=`.status.address`
+// +kubebuilder:printcolumn:name="Sidecar",type=string,priority=1,JSONPath=`.spec.registration.sidecar.istio.version`
+type WorkloadAutoRegistration struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec   Spec   `json:"spec"`
+	Status Status `json:"status,omitempty,omitzero"`
+}
+
+// WorkloadAutoRegistrationList is a list of registrations.
+// +kubebuilder:object:root=true
+type WorkloadAutoRegistrationList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []WorkloadAutoRegistration `json:"items"`
+}
+
+// Spec is who a host is and what it says of itself.
+type Spec struct {
+	Identity     Identity `json:"identity"`
+	Registration Report   `json:"registration"`
+}
+
+// Report is what the agent says of its host.
+type Report struct {
+	Agent    Agent     `json:"agent"`
+	Sidecar  Sidecar   `json:"sidecar"`
+	Host     Host      `json:"host"`
+	Workload *Workload `json:"workload,omitempty"`
+	Settings *Settings `json:"settings,omitempty"`
+}
+
+// Agent describes the host's agent.
+type Agent struct {
+	// +kubebuilder:validation:MinLength=1
+	Version string `json:"version"`
+}
+
+// Sidecar describes the host's sidecar.
+type Sidecar struct {
+	Istio IstioSidecar `json:"istio"`
+}
+
+// IstioSidecar describes an Istio sidecar.
+type IstioSidecar struct {
+	// +kubebuilder:validation:MinLength=1
+	Version string `json:"version"`
+	// +kubebuilder:validation:MaxLength=56
+	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$`
+	Revision string `json:"revision,omitempty"`
+}
+
+// Host describes the machine.
+type Host struct {
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	Addresses []Address `json:"addresses"`
+	// As region/zone/subzone.
+	Locality string `json:"locality,omitempty"`
+}
+
+// Address is one of a host's addresses.
+type Address struct {
+	// +kubebuilder:validation:MaxLength=45
+	// +kubebuilder:validation:XValidation:rule="isIP(self)",message="must be an IP address"
+	IP string `json:"ip"`
+	// +kubebuilder:validation:Enum=VPC;INTERNET
+	Type Reach `json:"type"`
+}
+
+// Reach says from where an address can be reached.
+type Reach string
+
+// The values of Reach.
+const (
+	ReachVPC      Reach = "VPC"
+	ReachInternet Reach = "INTERNET"
+)
+
+// Workload describes the application.
+type Workload struct {
+	// The labels that the host adds to its group's.
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+// Settings are the host's choices.
+type Settings struct {
+	// Which of the host's addresses the entry gets.
+	// +kubebuilder:validation:Enum=UNSPECIFIED;VPC;INTERNET
+	ConnectedOver Reach `json:"connectedOver,omitempty"`
+
+	// Another spelling of connectedOver, which the plane never writes.
+	// +kubebuilder:validation:Enum=UNSPECIFIED;VPC;INTERNET
+	SnakeConnectedOver Reach `json:"connected_over,omitempty"`
+}
+
+// Status is what the plane observes.
+type Status struct {
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// +listType=map
+	// +listMapKey=type
+	Conditions            []Condition      `json:"conditions,omitempty"`
+	ActiveAgentConnection *AgentConnection `json:"activeAgentConnection,omitempty"`
+	// When a host that is not connected was last heard.
+	LastSeen *metav1.MicroTime `json:"lastSeen,omitempty"`
+	// A digest of the hardware id of the machine that last connected.
+	Machine string `json:"machine,omitempty"`
+	// The address on the entry.
+	Address string `json:"address,omitempty"`
+	// SHA-256 fingerprints of the mesh roots that the host holds.
+	MeshRoots []string `json:"meshRoots,omitempty"`
+	// SHA-256 fingerprints of the roots by which the host verifies the plane.
+	PlaneRoots []string `json:"planeRoots,omitempty"`
+	// What an operator should know, though it may not keep the host from serving.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Condition is Kubernetes' condition with Tetrate's rules, under which the
+// message and the time are optional.
+type Condition struct {
+	// +kubebuilder:validation:MinLength=1
+	Type string `json:"type"`
+	// +kubebuilder:validation:Enum=True;False;Unknown
+	Status metav1.ConditionStatus `json:"status"`
+	// +kubebuilder:validation:MinLength=1
+	Reason             string      `json:"reason"`
+	Message            string      `json:"message,omitempty"`
+	LastTransitionTime metav1.Time `json:"lastTransitionTime,omitempty,omitzero"`
+	ObservedGeneration int64       `json:"observedGeneration,omitempty"`
+}
+
+// AgentConnection is a host's link.
+type AgentConnection struct {
+	// The replica of the plane that holds the link.
+	// +kubebuilder:validation:MinLength=1
+	ConnectedTo string `json:"connectedTo"`
+	// When the link opened. Of two links, the later one writes.
+	Since *metav1.MicroTime `json:"since,omitempty"`
+	// Tells a restarted agent from a rebooted host or a copy of it.
+	Instance string `json:"instance,omitempty"`
+}
+
+// Condition returns the condition of a type, or the zero value.
+func (s *Status) Condition(conditionType string) Condition {
+	for _, condition := range s.Conditions {
+		if condition.Type == conditionType {
+			return condition
+		}
+	}
+	return Condition{}
+}

@@ -1,0 +1,60 @@
+// Package account finds the unprivileged Unix accounts under which the agent
+// runs other programs.
+package account
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+	"syscall"
+)
+
+// The accounts that the packages create.
+const (
+	Sidecar = "istio-proxy"
+	Plugin  = "onboarding-agent"
+	Probe   = "onboarding-probe"
+)
+
+// nobody is the kernel's overflow id, which needs no entry in /etc/passwd.
+const nobody = 65534
+
+// Account is a user and its primary group.
+type Account struct {
+	UID, GID uint32
+}
+
+// Lookup returns the named account, or nobody if there is none. An agent
+// without root cannot change user, and gets its own account.
+func Lookup(name string) (Account, error) {
+	if os.Geteuid() != 0 {
+		return Account{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}, nil //nolint:gosec // Ids are 32 bits.
+	}
+	found, err := user.Lookup(name)
+	if _, missing := errors.AsType[user.UnknownUserError](err); missing {
+		return Account{UID: nobody, GID: nobody}, nil
+	}
+	if err != nil {
+		return Account{}, fmt.Errorf("cannot look up account %s: %w", name, err)
+	}
+	uid, uidErr := strconv.ParseUint(found.Uid, 10, 32)
+	gid, gidErr := strconv.ParseUint(found.Gid, 10, 32)
+	if err := errors.Join(uidErr, gidErr); err != nil {
+		return Account{}, fmt.Errorf("cannot read the ids of account %s: %w", name, err)
+	}
+	if uid == 0 || gid == 0 {
+		return Account{}, fmt.Errorf("account %s has root's user or group id; give it ids of its own", name)
+	}
+	return Account{UID: uint32(uid), GID: uint32(gid)}, nil
+}
+
+// Credential makes a child run as the account, with no other groups. It is
+// nil when the agent is not root.
+func (a Account) Credential() *syscall.Credential {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	return &syscall.Credential{Uid: a.UID, Gid: a.GID}
+}
