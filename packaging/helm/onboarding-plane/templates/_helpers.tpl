@@ -1,0 +1,44 @@
+{{/*
+Objects have fixed names, because the plane's commands look them up by name.
+Those outside the plane's namespace carry that namespace, so planes can coexist.
+*/}}
+{{- define "plane.outsideName" -}}
+onboarding-plane-{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "plane.selector" -}}
+app.kubernetes.io/name: onboarding-plane
+{{- end }}
+
+{{- define "plane.labels" -}}
+{{ include "plane.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+{{- end }}
+
+{{- define "plane.endpoint" -}}
+{{- $host := required "set advertise.host to the name or address at which hosts reach the plane" .Values.advertise.host -}}
+{{- if contains ":" $host }}[{{ $host }}]{{ else }}{{ $host }}{{ end }}:{{ int .Values.advertise.port }}
+{{- end }}
+
+{{/* Binds a role to the plane: (dict "root" $ "kind" ROLE-KIND "name" ROLE "namespace" OPTIONAL). */}}
+{{- define "plane.binding" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if .namespace }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "plane.labels" .root | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ .name }}
+subjects:
+  - kind: ServiceAccount
+    name: onboarding-plane
+    namespace: {{ quote .root.Release.Namespace }}
+{{- end }}

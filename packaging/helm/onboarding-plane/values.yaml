@@ -1,0 +1,79 @@
+# Where hosts reach the plane. It goes into the plane's certificate, into join
+# tokens and into user data.
+advertise:
+  # Required: a DNS name or an IP address.
+  host: ""
+  port: 15443
+  # More names for the certificate, such as the one that hosts used before a move.
+  aliases: []
+  # PEM roots of the advertised endpoint, when neither the plane's own CA nor a
+  # public one signed its certificate.
+  trustBundle: ""
+
+# The namespaces that hosts may join. They must exist. The plane can mint a
+# token for any service account in them, so list no more than you need.
+namespaces: []
+# Serve every namespace instead, kube-system too.
+allNamespaces: false
+
+tls:
+  # A kubernetes.io/tls Secret. Without one the plane keeps a CA of its own.
+  secretName: ""
+  # Serve without TLS, behind a gateway that ends it.
+  plaintext: false
+
+istio:
+  namespace: istio-system
+  # [REVISION=]HOST:PORT at which hosts reach istiod directly. Without any,
+  # sidecars go through the plane's tunnel.
+  addresses: []
+  # [REVISION=]HOST:PORT that the tunnel dials, when not istiod's Service.
+  upstreams: []
+
+# The mode of a group that chooses none: transparent or explicit.
+defaultMode: transparent
+
+# The cloud accounts and OIDC issuers to trust: the content of --identity-config.
+identity: {}
+
+# A volume, in a pod's own syntax, that holds istio-sidecar packages for hosts
+# to download. Without one, each host needs that package installed.
+sidecarVolume: {}
+
+# More flags for `onboarding-plane serve`, such as --lost-after=10s.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+replicas: 2
+
+image:
+  repository: onboarding-plane
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+service:
+  type: LoadBalancer
+  # Defaults to advertise.port.
+  port: null
+  annotations: {}
+  # Local keeps the host's source address, which a token's ranges are checked against.
+  externalTrafficPolicy: Local
+  loadBalancerSourceRanges: []
+
+serviceAccount:
+  # For cloud credentials: IRSA, GKE Workload Identity or Azure Workload Identity.
+  annotations: {}
+
+podLabels: {}
+podAnnotations: {}
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
