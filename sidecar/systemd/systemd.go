@@ -1,0 +1,41 @@
+// Package systemd talks to systemd over its private socket, which needs no
+// D-Bus daemon and so still answers while the host shuts down.
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+)
+
+// The units that the packages install.
+const (
+	AgentUnit   = "onboarding-agent.service"
+	SidecarUnit = "onboarding-sidecar.service"
+)
+
+const callTimeout = 20 * time.Second
+
+// Call runs calls on a connection of their own. A lasting one would break at
+// each upgrade of systemd, and be sent every event of every unit.
+func Call(ctx context.Context, calls func(context.Context, *dbus.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	conn, err := dbus.NewSystemdConnectionContext(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot reach systemd: %w", err)
+	}
+	defer conn.Close()
+	return calls(ctx, conn)
+}
+
+// InAgentUnit reports whether this process is the system's onboarding-agent.service.
+func InAgentUnit() bool {
+	cgroups, err := os.ReadFile("/proc/self/cgroup")
+	return err == nil && os.Geteuid() == 0 &&
+		strings.Contains(string(cgroups), "/"+AgentUnit+"\n")
+}
