@@ -18,7 +18,8 @@ func GroupVersion() schema.GroupVersion {
 
 // AddToScheme registers this package's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion(), &JoinToken{}, &JoinTokenList{}, &Enrollment{}, &EnrollmentList{})
+	scheme.AddKnownTypes(GroupVersion(), &JoinToken{}, &JoinTokenList{}, &Enrollment{}, &EnrollmentList{},
+		&SidecarRollout{}, &SidecarRolloutList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion())
 	return nil
 }

@@ -51,4 +51,6 @@ type EnrollmentSpec struct {
 	AbsentSince *metav1.Time `json:"absentSince,omitempty"`
 	// When policy stopped admitting the host.
 	UnadmittedSince *metav1.Time `json:"unadmittedSince,omitempty"`
+	// The grace period that followed has ended. The host may return if policy admits it again.
+	Dismissed bool `json:"dismissed,omitempty"`
 }

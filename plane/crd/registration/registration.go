@@ -136,6 +136,34 @@ type Status struct {
 	PlaneRoots []string `json:"planeRoots,omitempty"`
 	// What an operator should know, though it may not keep the host from serving.
 	Warnings []string `json:"warnings,omitempty"`
+	// Set by an operator, so that the brake no longer holds this host.
+	BrakeReleased bool          `json:"brakeReleased,omitempty"`
+	Sidecar       SidecarStatus `json:"sidecar,omitempty,omitzero"`
+}
+
+// SidecarStatus is how far a host has got with a change that needs a restart
+// of its sidecar. A generation names the settings that a group shares.
+type SidecarStatus struct {
+	// The generation that the host should run.
+	Target string `json:"target,omitempty"`
+	// The generation that it runs.
+	Running string `json:"running,omitempty"`
+	// Whether it may yet undo the running generation.
+	OnTrial bool `json:"onTrial,omitempty"`
+	// The generation that it is ready to switch to.
+	Staged string `json:"staged,omitempty"`
+	// The generation that it may switch to now.
+	Permitted string `json:"permitted,omitempty"`
+	// The generation that it tried and undid.
+	Rejected string `json:"rejected,omitempty"`
+	// Why a generation was rejected, or cannot be staged.
+	Problem string `json:"problem,omitempty"`
+	// The service account on the entry.
+	ServiceAccount string `json:"serviceAccount,omitempty"`
+	// The revision and service account of the last generation that passed its
+	// trial, which the host may use until it has switched.
+	ProvenRevision       string `json:"provenRevision,omitempty"`
+	ProvenServiceAccount string `json:"provenServiceAccount,omitempty"`
 }
 
 // Condition is Kubernetes' condition with Tetrate's rules, under which the

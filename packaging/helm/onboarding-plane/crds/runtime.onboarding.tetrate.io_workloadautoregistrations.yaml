@@ -1,0 +1,505 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: workloadautoregistrations.runtime.onboarding.tetrate.io
+spec:
+  group: runtime.onboarding.tetrate.io
+  names:
+    kind: WorkloadAutoRegistration
+    listKind: WorkloadAutoRegistrationList
+    plural: workloadautoregistrations
+    shortNames:
+    - war
+    singular: workloadautoregistration
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="AgentConnected")].status
+      name: Agent Connected
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Healthy")].status
+      name: Healthy
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Healthy")].reason
+      name: Reason
+      priority: 1
+      type: string
+    - jsonPath: .status.address
+      name: Address
+      priority: 1
+      type: string
+    - jsonPath: .spec.registration.sidecar.istio.version
+      name: Sidecar
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          WorkloadAutoRegistration is the record of a host in a group. The plane
+          writes it; the group owns it, and it owns the WorkloadEntry.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec is who a host is and what it says of itself.
+            properties:
+              identity:
+                description: Identity is the verified identity of a host.
+                properties:
+                  aws:
+                    description: AWSIdentity is a host in AWS.
+                    properties:
+                      account:
+                        pattern: ^[0-9]{12}$
+                        type: string
+                      ec2:
+                        description: EC2Instance is an EC2 instance.
+                        properties:
+                          iam_role:
+                            description: Another spelling of iamRole.
+                            properties:
+                              name:
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          iamRole:
+                            description: IAMRole is the role of an instance or task.
+                            properties:
+                              name:
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          instance_id:
+                            description: Another spelling of instanceId, which the
+                              plane never writes.
+                            minLength: 1
+                            type: string
+                          instanceId:
+                            minLength: 1
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: instanceId is required
+                          rule: has(self.instanceId) || has(self.instance_id)
+                      ecs:
+                        description: ECSTask is an ECS task. The schema accepts one,
+                          but none can join.
+                        properties:
+                          cluster:
+                            type: string
+                          iam_role:
+                            description: Another spelling of iamRole.
+                            properties:
+                              name:
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          iamRole:
+                            description: IAMRole is the role of an instance or task.
+                            properties:
+                              name:
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          task_id:
+                            description: Another spelling of taskId.
+                            type: string
+                          taskId:
+                            type: string
+                        type: object
+                      partition:
+                        minLength: 1
+                        type: string
+                      region:
+                        minLength: 1
+                        type: string
+                      zone:
+                        minLength: 1
+                        type: string
+                    required:
+                    - account
+                    - partition
+                    - region
+                    - zone
+                    type: object
+                    x-kubernetes-validations:
+                    - message: at most one of the fields in [ec2 ecs] may be set
+                      rule: (has(self.ec2)?1:0)+(has(self.ecs)?1:0) <= 1
+                  azure:
+                    description: AzureIdentity is a host in Azure.
+                    properties:
+                      compute:
+                        description: Instance is a virtual machine in Google Cloud
+                          or Azure.
+                        properties:
+                          instance_id:
+                            description: Another spelling of instanceId.
+                            type: string
+                          instanceId:
+                            description: 'The id that the cloud never reuses: Google''s
+                              instance id, Azure''s vmId.'
+                            type: string
+                          name:
+                            type: string
+                          serviceAccount:
+                            description: The e-mail address of a Google instance's
+                              service account.
+                            type: string
+                        type: object
+                      region:
+                        type: string
+                      resource_group:
+                        description: Another spelling of resourceGroup.
+                        type: string
+                      resourceGroup:
+                        type: string
+                      subscription:
+                        type: string
+                    type: object
+                  gcp:
+                    description: GCPIdentity is a host in Google Cloud.
+                    properties:
+                      gce:
+                        description: Instance is a virtual machine in Google Cloud
+                          or Azure.
+                        properties:
+                          instance_id:
+                            description: Another spelling of instanceId.
+                            type: string
+                          instanceId:
+                            description: 'The id that the cloud never reuses: Google''s
+                              instance id, Azure''s vmId.'
+                            type: string
+                          name:
+                            type: string
+                          serviceAccount:
+                            description: The e-mail address of a Google instance's
+                              service account.
+                            type: string
+                        type: object
+                      project_id:
+                        description: Another spelling of projectId.
+                        type: string
+                      project_number:
+                        description: Another spelling of projectNumber.
+                        type: string
+                      projectId:
+                        type: string
+                      projectNumber:
+                        type: string
+                      region:
+                        type: string
+                      zone:
+                        type: string
+                    type: object
+                  joinToken:
+                    description: JoinTokenIdentity is a host that enrolled with a
+                      join token.
+                    properties:
+                      key:
+                        description: The fingerprint of the host's key, which tells
+                          a token's hosts apart.
+                        minLength: 1
+                        type: string
+                      token:
+                        description: The name of the JoinToken.
+                        minLength: 1
+                        type: string
+                    required:
+                    - key
+                    - token
+                    type: object
+                  jwt:
+                    description: JWTIdentity is a host that an OIDC issuer vouches
+                      for.
+                    properties:
+                      attributes:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      issuer:
+                        pattern: ^https://[^?#]+$
+                        type: string
+                      subject:
+                        pattern: ^[\x00-\x7F]+$
+                        type: string
+                    required:
+                    - issuer
+                    - subject
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: exactly one of the fields in [aws gcp azure jwt joinToken]
+                    must be set
+                  rule: (has(self.aws)?1:0)+(has(self.gcp)?1:0)+(has(self.azure)?1:0)+(has(self.jwt)?1:0)+(has(self.joinToken)?1:0)
+                    == 1
+              registration:
+                description: Report is what the agent says of its host.
+                properties:
+                  agent:
+                    description: Agent describes the host's agent.
+                    properties:
+                      version:
+                        minLength: 1
+                        type: string
+                    required:
+                    - version
+                    type: object
+                  host:
+                    description: Host describes the machine.
+                    properties:
+                      addresses:
+                        items:
+                          description: Address is one of a host's addresses.
+                          properties:
+                            ip:
+                              maxLength: 45
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be an IP address
+                                rule: isIP(self)
+                            type:
+                              description: Reach says from where an address can be
+                                reached.
+                              enum:
+                              - VPC
+                              - INTERNET
+                              type: string
+                          required:
+                          - ip
+                          - type
+                          type: object
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                      locality:
+                        description: As region/zone/subzone.
+                        type: string
+                    required:
+                    - addresses
+                    type: object
+                  settings:
+                    description: Settings are the host's choices.
+                    properties:
+                      connected_over:
+                        description: Another spelling of connectedOver, which the
+                          plane never writes.
+                        enum:
+                        - UNSPECIFIED
+                        - VPC
+                        - INTERNET
+                        type: string
+                      connectedOver:
+                        description: Which of the host's addresses the entry gets.
+                        enum:
+                        - UNSPECIFIED
+                        - VPC
+                        - INTERNET
+                        type: string
+                    type: object
+                  sidecar:
+                    description: Sidecar describes the host's sidecar.
+                    properties:
+                      istio:
+                        description: IstioSidecar describes an Istio sidecar.
+                        properties:
+                          revision:
+                            maxLength: 56
+                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                            type: string
+                          version:
+                            minLength: 1
+                            type: string
+                        required:
+                        - version
+                        type: object
+                    required:
+                    - istio
+                    type: object
+                  workload:
+                    description: Workload describes the application.
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: The labels that the host adds to its group's.
+                        type: object
+                    type: object
+                required:
+                - agent
+                - host
+                - sidecar
+                type: object
+            required:
+            - identity
+            - registration
+            type: object
+          status:
+            description: Status is what the plane observes.
+            properties:
+              activeAgentConnection:
+                description: AgentConnection is a host's link.
+                properties:
+                  connectedTo:
+                    description: The replica of the plane that holds the link.
+                    minLength: 1
+                    type: string
+                  instance:
+                    description: Tells a restarted agent from a rebooted host or a
+                      copy of it.
+                    type: string
+                  since:
+                    description: When the link opened. Of two links, the later one
+                      writes.
+                    format: date-time
+                    type: string
+                required:
+                - connectedTo
+                type: object
+              address:
+                description: The address on the entry.
+                type: string
+              brakeReleased:
+                description: Set by an operator, so that the brake no longer holds
+                  this host.
+                type: boolean
+              conditions:
+                items:
+                  description: |-
+                    Condition is Kubernetes' condition with Tetrate's rules, under which the
+                    message and the time are optional.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      minLength: 1
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      minLength: 1
+                      type: string
+                  required:
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lastSeen:
+                description: When a host that is not connected was last heard.
+                format: date-time
+                type: string
+              machine:
+                description: A digest of the hardware id of the machine that last
+                  connected.
+                type: string
+              meshRoots:
+                description: SHA-256 fingerprints of the mesh roots that the host
+                  holds.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                format: int64
+                type: integer
+              planeRoots:
+                description: SHA-256 fingerprints of the roots by which the host verifies
+                  the plane.
+                items:
+                  type: string
+                type: array
+              sidecar:
+                description: |-
+                  SidecarStatus is how far a host has got with a change that needs a restart
+                  of its sidecar. A generation names the settings that a group shares.
+                properties:
+                  onTrial:
+                    description: Whether it may yet undo the running generation.
+                    type: boolean
+                  permitted:
+                    description: The generation that it may switch to now.
+                    type: string
+                  problem:
+                    description: Why a generation was rejected, or cannot be staged.
+                    type: string
+                  provenRevision:
+                    description: |-
+                      The revision and service account of the last generation that passed its
+                      trial, which the host may use until it has switched.
+                    type: string
+                  provenServiceAccount:
+                    type: string
+                  rejected:
+                    description: The generation that it tried and undid.
+                    type: string
+                  running:
+                    description: The generation that it runs.
+                    type: string
+                  serviceAccount:
+                    description: The service account on the entry.
+                    type: string
+                  staged:
+                    description: The generation that it is ready to switch to.
+                    type: string
+                  target:
+                    description: The generation that the host should run.
+                    type: string
+                type: object
+              warnings:
+                description: What an operator should know, though it may not keep
+                  the host from serving.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

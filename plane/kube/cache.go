@@ -1,0 +1,60 @@
+package kube
+
+import (
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// cacheWait bounds AwaitCache: an object deleted meanwhile never shows up.
+const cacheWait = 2 * time.Second
+
+// Cluster is the API server, and the plane's cache of it.
+type Cluster struct {
+	// Client reads from the cache and writes to the API server.
+	client.Client
+	// Live reads from the API server.
+	Live client.Reader
+}
+
+// Find is Get, with a missing object as false rather than an error.
+func Find(ctx context.Context, reader client.Reader, key client.ObjectKey, into client.Object, options ...client.GetOption) (bool, error) {
+	err := reader.Get(ctx, key, into, options...)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// FindFresh is Find in the cache, and on a miss in the API server, for an
+// object that may have been made a moment ago.
+func (c Cluster) FindFresh(ctx context.Context, key client.ObjectKey, into client.Object) (bool, error) {
+	if found, err := Find(ctx, c.Client, key, into); found || err != nil {
+		return found, err
+	}
+	return Find(ctx, c.Live, key, into)
+}
+
+// AwaitCache waits, for a bounded time, until the cache has caught up with a
+// write. The next reader is then spared a conflict with that write.
+func (c Cluster) AwaitCache(ctx context.Context, written client.Object) {
+	ctx, cancel := context.WithTimeout(ctx, cacheWait)
+	defer cancel()
+	cached, ok := written.DeepCopyObject().(client.Object)
+	for pause := 250 * time.Microsecond; ok; pause = min(2*pause, 20*time.Millisecond) {
+		if c.Get(ctx, client.ObjectKeyFromObject(written), cached, client.UnsafeDisableDeepCopy) == nil {
+			order, err := resourceversion.CompareResourceVersion(cached.GetResourceVersion(), written.GetResourceVersion())
+			if err != nil || order >= 0 {
+				return
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
