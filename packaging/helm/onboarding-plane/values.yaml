@@ -30,6 +30,9 @@ istio:
   # [REVISION=]HOST:PORT that the tunnel dials, when not istiod's Service.
   upstreams: []
 
+# This cluster's name in an ExternalWorkload's connectedClusters.
+clusterName: ""
+
 # The mode of a group that chooses none: transparent or explicit.
 defaultMode: transparent
 

@@ -42,3 +42,19 @@ subjects:
     name: onboarding-plane
     namespace: {{ quote .root.Release.Namespace }}
 {{- end }}
+
+{{/* The Istio policies that an ExternalWorkload's status counts. */}}
+{{- define "plane.policyRules" -}}
+- apiGroups: [security.istio.io]
+  resources: [authorizationpolicies, peerauthentications, requestauthentications]
+  verbs: [list, watch]
+- apiGroups: [networking.istio.io]
+  resources: [destinationrules, sidecars, envoyfilters, proxyconfigs]
+  verbs: [list, watch]
+- apiGroups: [telemetry.istio.io]
+  resources: [telemetries]
+  verbs: [list, watch]
+- apiGroups: [extensions.istio.io]
+  resources: [wasmplugins]
+  verbs: [list, watch]
+{{- end }}

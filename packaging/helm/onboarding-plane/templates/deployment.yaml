@@ -62,6 +62,9 @@ spec:
             {{- with .Values.istio.upstreams }}
             - {{ print "--istiod-upstream=" (join "," .) | quote }}
             {{- end }}
+            {{- with .Values.clusterName }}
+            - {{ print "--cluster-name=" . | quote }}
+            {{- end }}
             - --default-mode={{ .Values.defaultMode }}
             - --package-dir=/usr/share/onboarding-plane/packages
             {{- if .Values.sidecarVolume }}

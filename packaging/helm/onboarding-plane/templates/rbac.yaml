@@ -50,6 +50,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, services]
     verbs: [get, list, watch]
+  {{- include "plane.policyRules" . | nindent 2 }}
 ---
 {{ include "plane.binding" (dict "root" . "kind" "Role" "name" (print $name "-mesh") "namespace" .Values.istio.namespace) }}
 ---
@@ -97,10 +98,30 @@ rules:
     resources: [jointokens]
     verbs: [get, list, watch, delete]
   - apiGroups: [onboarding.mesh.internal]
-    resources: [jointokens/status]
+    resources: [sidecarrollouts]
+    verbs: [get, list, watch]
+  - apiGroups: [onboarding.mesh.internal]
+    resources: [jointokens/status, sidecarrollouts/status]
     verbs: [get, update, patch]
+  - apiGroups: [authorization.onboarding.tetrate.io]
+    resources: [onboardingpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [authorization.onboarding.tetrate.io]
+    resources: [onboardingpolicies/status]
+    verbs: [update, patch]
+  - apiGroups: [networking.gloo.solo.io]
+    resources: [externalworkloads]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.gloo.solo.io]
+    resources: [externalworkloads/status]
+    verbs: [update, patch]
+  {{- include "plane.policyRules" . | nindent 2 }}
+  # An ExternalWorkload yields one of each.
   - apiGroups: [""]
-    resources: [configmaps, serviceaccounts]
+    resources: [services, serviceaccounts]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [serviceaccounts/token]
