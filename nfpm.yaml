@@ -1,0 +1,39 @@
+# packaging/package.sh sets the variables and fills $STAGE.
+name: onboarding-agent
+arch: ${ARCH}
+version: ${PACKAGE_VERSION}
+version_schema: none
+section: net
+maintainer: The onboarding-agent project <onboarding-agent@mesh.internal>
+license: Apache-2.0
+description: |-
+  Joins this host to an Istio service mesh
+  The agent proves the host's identity to the onboarding plane, installs and
+  supervises the Istio sidecar, and reports the application's health.
+
+contents:
+  - {src: "${STAGE}/onboarding-agent", dst: /usr/bin/onboarding-agent, expand: true, file_info: {mode: 0755}}
+  - {src: systemd/*.service, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
+  - {dst: /etc/onboarding-agent, type: dir, file_info: {mode: 0755}}
+  - {dst: /usr/share/onboarding-agent, type: dir, file_info: {mode: 0755}}
+  - {src: packaging/agent.config.yaml, dst: /usr/share/onboarding-agent/agent.config.yaml, file_info: {mode: 0644}}
+  - {src: "${STAGE}/onboarding-agent.8.gz", dst: /usr/share/man/man8/onboarding-agent.8.gz, expand: true, file_info: {mode: 0644}}
+  - {src: "${STAGE}/bash", dst: /usr/share/bash-completion/completions/onboarding-agent, expand: true, file_info: {mode: 0644}}
+  - {src: "${STAGE}/fish", dst: /usr/share/fish/vendor_completions.d/onboarding-agent.fish, expand: true, file_info: {mode: 0644}}
+  - {src: "${STAGE}/zsh", dst: /usr/share/zsh/vendor-completions/_onboarding-agent, packager: deb, expand: true, file_info: {mode: 0644}}
+  - {src: "${STAGE}/zsh", dst: /usr/share/zsh/site-functions/_onboarding-agent, packager: rpm, expand: true, file_info: {mode: 0644}}
+  - {src: LICENSE, dst: /usr/share/doc/onboarding-agent/copyright, packager: deb, file_info: {mode: 0644}}
+  - {src: LICENSE, dst: /usr/share/licenses/onboarding-agent/LICENSE, packager: rpm, type: license, file_info: {mode: 0644}}
+
+scripts:
+  postinstall: packaging/scripts/postinstall.sh
+  preremove: packaging/scripts/preremove.sh
+  postremove: packaging/scripts/postremove.sh
+
+overrides:
+  deb:
+    depends: [passwd]
+
+rpm:
+  # The default is the name of the machine that builds.
+  buildhost: localhost

@@ -1,0 +1,2 @@
+apiVersion: config.agent.onboarding.tetrate.io/v1alpha1
+kind: AgentConfiguration

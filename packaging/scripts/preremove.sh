@@ -1,0 +1,18 @@
+#!/bin/sh
+# An upgrade runs this too, and must stop nothing: dpkg then passes "upgrade", and rpm 1.
+set -e
+case $1 in
+remove | 0) ;;
+*) exit 0 ;;
+esac
+
+if [ -d /run/systemd/system ]; then
+	# The agent first, which withdraws the host and drains the sidecar.
+	systemctl stop onboarding-agent.service || true
+	systemctl stop onboarding-sidecar.service || true
+	# An agent that had crashed has left its firewall rules.
+	/usr/bin/onboarding-agent leave --keep-identity || true
+fi
+if command -v systemctl >/dev/null; then
+	systemctl --quiet disable onboarding-agent.service || true
+fi
