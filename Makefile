@@ -1,0 +1,45 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS := -s -w -X main.version=$(VERSION)
+CRDS := packaging/helm/onboarding-plane/crds
+
+# $(call tool,NAME) is the path of a pinned tool, which is built on first use.
+tool = "$$(go run ./lab/cmd/find $(1))"
+
+.PHONY: build lint generate check-generated test demo lab-up lab-down clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+lint:
+	go vet ./...
+	$(call tool,golangci-lint) run ./...
+
+generate:
+	cd api && PATH="$$(go run ../lab/cmd/find -path buf protoc-gen-go protoc-gen-go-grpc):$$PATH" buf generate
+	$(call tool,controller-gen) object crd paths=./plane/crd/... output:crd:dir=$(CRDS)
+
+generated = find api plane/crd $(CRDS) -type f -exec sha256sum {} + | sort -k 2
+
+check-generated:
+	@mkdir -p .lab && $(generated) > .lab/generated
+	@$(MAKE) --no-print-directory generate
+	@$(generated) | diff .lab/generated - || { echo 'These generated files were stale. They are current now: commit them.'; exit 1; }
+
+# -count=1 because Go's test cache cannot see the programs that tests run.
+test:
+	@go run ./lab/cmd/find etcd kube-apiserver helm pilot-agent pilot-discovery > /dev/null
+	go test -count=1 -timeout 40m $(TESTFLAGS) ./...
+
+demo:
+	@go run ./lab/cmd/lab demo
+
+lab-up:
+	@go run ./lab/cmd/lab up
+
+lab-down:
+	@go run ./lab/cmd/lab down
+
+clean:
+	rm -rf bin dist .lab/bin .lab/sidecars
+
+-include packaging/packages.mk
