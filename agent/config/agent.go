@@ -1,0 +1,145 @@
+package config
+
+import (
+	"net/netip"
+	"path/filepath"
+	"regexp"
+	"time"
+)
+
+const agentKind = "AgentConfiguration"
+
+// Agent is Tetrate's AgentConfiguration, with our extensions: how this host
+// proves who it is and runs its sidecar.
+type Agent struct {
+	APIVersion string        `json:"apiVersion"`
+	Kind       string        `json:"kind"`
+	Host       Host          `json:"host"`
+	Sidecar    Sidecar       `json:"sidecar"`
+	Probe      Probe         `json:"probe"`
+	Capture    Capture       `json:"capture,omitzero"`
+	DNS        DNS           `json:"dns"`
+	Settings   AgentSettings `json:"settings"`
+}
+
+// Sidecar says how to run the sidecar.
+type Sidecar struct {
+	Istio      Istio  `json:"istio"`
+	Stdout     Output `json:"stdout"`
+	Stderr     Output `json:"stderr"`
+	StatusPort uint16 `json:"statusPort"`
+	AdminPort  uint16 `json:"adminPort"`
+	// ApplicationGroup is the Unix group that may read a proxyless application's files.
+	ApplicationGroup string `json:"applicationGroup,omitempty"`
+	// InstallRoot is where an installed istio-sidecar package is looked for.
+	InstallRoot string `json:"installRoot"`
+}
+
+// Istio holds the revision that the host expects. Empty means the group's.
+type Istio struct {
+	Revision string `json:"revision,omitempty"`
+}
+
+// Output is where one of the sidecar's streams goes.
+type Output struct {
+	Filename string `json:"filename"`
+}
+
+// Probe limits what a group's probe may do on this host.
+type Probe struct {
+	AllowExec bool `json:"allowExec"`
+}
+
+// Capture holds the host's own exclusions from transparent capture.
+type Capture struct {
+	ExcludeInboundPorts   []uint16       `json:"excludeInboundPorts,omitempty"`
+	ExcludeOutboundPorts  []uint16       `json:"excludeOutboundPorts,omitempty"`
+	ExcludeOutboundRanges []netip.Prefix `json:"excludeOutboundRanges,omitempty"`
+	ExcludeInterfaces     []string       `json:"excludeInterfaces,omitempty"`
+	// ExcludeUsers holds account names or user ids.
+	ExcludeUsers []string `json:"excludeUsers,omitempty"`
+}
+
+// DNS says whether and where to keep the mesh's names.
+type DNS struct {
+	Enabled   bool   `json:"enabled"`
+	HostsFile string `json:"hostsFile"`
+}
+
+// AgentSettings holds the limits on plugin runs.
+type AgentSettings struct {
+	Connection Connection `json:"connection"`
+}
+
+// Connection governs plugin runs, despite the name that Tetrate gave it.
+type Connection struct {
+	Timeout     Duration    `json:"timeout"`
+	RetryPolicy RetryPolicy `json:"retryPolicy"`
+}
+
+// RetryPolicy says when to run a failed plugin again.
+type RetryPolicy struct {
+	ExponentialBackoff Backoff `json:"exponentialBackoff"`
+}
+
+// Backoff bounds the waits between runs.
+type Backoff struct {
+	InitialInterval Duration `json:"initialInterval"`
+	MaxInterval     Duration `json:"maxInterval"`
+}
+
+// Linux allows 15 bytes. A final + stands for any ending, as in iptables.
+var interfaceName = regexp.MustCompile(`^[^\s/,]{1,15}$`)
+
+func defaultAgent() Agent {
+	return Agent{
+		APIVersion: apiVersion,
+		Kind:       agentKind,
+		Sidecar: Sidecar{
+			Stdout:      Output{Filename: "/dev/stdout"},
+			Stderr:      Output{Filename: "/dev/stderr"},
+			StatusPort:  15020,
+			AdminPort:   15000,
+			InstallRoot: "/",
+		},
+		Probe: Probe{AllowExec: true},
+		DNS:   DNS{Enabled: true, HostsFile: "/etc/hosts"},
+		Settings: AgentSettings{Connection{
+			Timeout:     Duration{30 * time.Second},
+			RetryPolicy: RetryPolicy{Backoff{InitialInterval: Duration{time.Second}, MaxInterval: Duration{15 * time.Second}}},
+		}},
+	}
+}
+
+func parseAgent(origin, text string) (Agent, error) {
+	a := defaultAgent()
+	d := decodeDocument(origin, text, agentKind, &a)
+	a.Host.complete(d)
+	a.Sidecar.check(d)
+	for i, name := range a.Capture.ExcludeInterfaces {
+		d.require(interfaceName.MatchString(name), index("capture.excludeInterfaces", i), quote(name)+" is not an interface name; write one name in each item, such as docker0")
+	}
+	d.requireItems("capture.excludeUsers", a.Capture.ExcludeUsers)
+	d.requireAbsolute("dns.hostsFile", a.DNS.HostsFile)
+	return a, d.err
+}
+
+func (s Sidecar) check(d *document) {
+	revision := s.Istio.Revision
+	d.require(revision == "" || len(revision) <= 56 && dnsLabel.MatchString(revision), "sidecar.istio.revision",
+		quote(revision)+" is not a revision; use up to 56 lower-case letters, digits and '-', as in 1-28")
+	d.require(s.Stdout.Filename != "", "sidecar.stdout.filename", "it is empty; name a file, or remove the field")
+	d.require(s.Stderr.Filename != "", "sidecar.stderr.filename", "it is empty; name a file, or remove the field")
+	d.require(s.StatusPort != s.AdminPort, "sidecar.adminPort", "it is the same as sidecar.statusPort; give each a port of its own")
+	d.requireAbsolute("sidecar.installRoot", s.InstallRoot)
+}
+
+func (d *document) requireAbsolute(path, value string) {
+	d.require(filepath.IsAbs(value), path, quote(value)+" is not an absolute path; start it with /")
+}
+
+func (d *document) requireItems(path string, items []string) {
+	for i, item := range items {
+		d.require(item != "", index(path, i), "the item is empty; fill it in or remove it")
+	}
+}
