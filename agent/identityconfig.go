@@ -1,0 +1,44 @@
+package agent
+
+import (
+	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/identity"
+)
+
+// identityConfig is the part of an identity's configuration that comes from the
+// agent's file. The caller adds the plugins' account, the dialer and the log.
+func identityConfig(agent config.Agent) identity.Config {
+	connection := agent.Settings.Connection
+	c := identity.Config{
+		PluginTimeout:    connection.Timeout.Duration,
+		PluginBackoff:    connection.RetryPolicy.ExponentialBackoff.InitialInterval.Duration,
+		PluginMaxBackoff: connection.RetryPolicy.ExponentialBackoff.MaxInterval.Duration,
+	}
+	switch host := agent.Host; {
+	case host.AWS != nil:
+		c.Kind, c.Endpoint = identity.KindAWS, host.AWS.Endpoint
+	case host.GCP != nil:
+		c.Kind, c.Endpoint = identity.KindGCP, host.GCP.Endpoint
+	case host.Azure != nil:
+		c.Kind, c.Endpoint = identity.KindAzure, host.Azure.Endpoint
+	case host.None != nil:
+		c.Kind = identity.KindNone
+	case host.Custom != nil:
+		c.Kind, c.Audience, c.HostInfo = identity.KindCustom, host.Custom.Audience, identityPlugin(host.Custom.HostInfo.Plugin)
+		for _, credential := range host.Custom.Credentials {
+			c.Credentials = append(c.Credentials, identity.Credential{File: credential.File, Plugin: identityPlugin(credential.Plugin)})
+		}
+	}
+	return c
+}
+
+func identityPlugin(configured *config.Plugin) *identity.Plugin {
+	if configured == nil {
+		return nil
+	}
+	plugin := &identity.Plugin{Name: configured.Name, Path: configured.Path, Args: configured.Args}
+	for _, variable := range configured.Env {
+		plugin.Env = append(plugin.Env, variable.Name+"="+string(variable.Value))
+	}
+	return plugin
+}

@@ -1,0 +1,227 @@
+package attest
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/crd/registration"
+)
+
+const (
+	// azureFreshness is how old a document may be. Azure would allow six hours.
+	azureFreshness       = 5 * time.Minute
+	intermediateLifetime = 24 * time.Hour
+	maxCertificate       = 16 << 10
+)
+
+var (
+	guidPattern = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	// The only place from which a certificate may have its issuer fetched.
+	issuerURLPattern = regexp.MustCompile(`^https?://www\.microsoft\.com(/pkiops/certs/(?:[\w.-]|%20){1,120}\.crt)$`)
+)
+
+// AzureCloud is one of Azure's separate clouds.
+type AzureCloud string
+
+// The values of AzureCloud.
+const (
+	AzurePublic       AzureCloud = "public"
+	AzureUSGovernment AzureCloud = "usgovernment"
+	AzureChina        AzureCloud = "china"
+)
+
+type azureNames struct{ signer, login, resourceManager string }
+
+// names is zero for an unknown cloud.
+func (c AzureCloud) names() azureNames {
+	switch c {
+	case AzurePublic, "":
+		return azureNames{"metadata.azure.com", "https://login.microsoftonline.com/", "https://management.azure.com"}
+	case AzureUSGovernment:
+		return azureNames{"metadata.azure.us", "https://login.microsoftonline.us/", "https://management.usgovcloudapi.net"}
+	case AzureChina:
+		return azureNames{"metadata.azure.cn", "https://login.chinacloudapi.cn/", "https://management.chinacloudapi.cn"}
+	}
+	return azureNames{}
+}
+
+// Validate says whether this is a known cloud.
+func (c AzureCloud) Validate() error {
+	if c.names().signer == "" {
+		return fmt.Errorf("%q is not public, usgovernment or china", c)
+	}
+	return nil
+}
+
+// AzureConfig says which Azure subscriptions to trust and how to reach them.
+type AzureConfig struct {
+	Subscriptions []AzureSubscription `yaml:"subscriptions,omitempty"`
+	// LookUp, unless false, has each VM confirmed by Azure Resource Manager.
+	LookUp *bool `yaml:"lookUp,omitempty"`
+	// Roots are PEM certificates that replace the system's as the signers' roots.
+	Roots string `yaml:"roots,omitempty"`
+	// Intermediates are PEM certificates that need not be fetched.
+	Intermediates string         `yaml:"intermediates,omitempty"`
+	Endpoints     AzureEndpoints `yaml:"endpoints,omitempty"`
+}
+
+// AzureEndpoints replaces Azure's own URLs.
+type AzureEndpoints struct {
+	Login           string `yaml:"login,omitempty"`
+	ResourceManager string `yaml:"resourceManager,omitempty"`
+	// Certificates stands in for https://www.microsoft.com as the source of intermediates.
+	Certificates string `yaml:"certificates,omitempty"`
+}
+
+// AzureSubscription is a trusted subscription.
+type AzureSubscription struct {
+	ID string `yaml:"id"`
+	// Cloud is AzurePublic if empty.
+	Cloud    AzureCloud `yaml:"cloud,omitempty"`
+	TenantID string     `yaml:"tenantId,omitempty"`
+	// ClientID and ClientSecretFile replace the SDK's default credential.
+	ClientID         string `yaml:"clientId,omitempty"`
+	ClientSecretFile string `yaml:"clientSecretFile,omitempty"`
+}
+
+// UnmarshalYAML lets an id stand for the whole object.
+func (s *AzureSubscription) UnmarshalYAML(decode func(any) error) error {
+	type subscription AzureSubscription
+	return scalarOr(decode, &s.ID, (*subscription)(s))
+}
+
+func (c AzureConfig) check(p *problems) {
+	seen := map[string]bool{}
+	for i, subscription := range c.Subscriptions {
+		field := fmt.Sprintf("azure.subscriptions[%d]", i)
+		p.match(field+".id", subscription.ID, guidPattern, "a subscription's id, which is a GUID")
+		p.unique(field, strings.ToLower(subscription.ID), seen)
+		if err := subscription.Cloud.Validate(); err != nil {
+			p.add(field+".cloud", "%v", err)
+		}
+		if secret := subscription.ClientSecretFile != ""; secret != (subscription.ClientID != "") || secret && subscription.TenantID == "" {
+			p.add(field, "clientId and clientSecretFile need each other and tenantId")
+		}
+	}
+	p.certificates("azure.roots", c.Roots)
+	p.certificates("azure.intermediates", c.Intermediates)
+	p.endpoint("azure.endpoints.login", c.Endpoints.Login)
+	p.endpoint("azure.endpoints.resourceManager", c.Endpoints.ResourceManager)
+	p.endpoint("azure.endpoints.certificates", c.Endpoints.Certificates)
+}
+
+type azureAttestor struct {
+	config AzureConfig
+	trust  AzureTrust
+	client *http.Client
+
+	issuers       *memo[string, *x509.Certificate]
+	issuerFetches *rate.Limiter
+	arm           *quotas
+	apis          *memo[string, azureAPI]
+}
+
+func newAzure(config AzureConfig, client *http.Client) (*azureAttestor, error) {
+	a := &azureAttestor{
+		config: config, client: client,
+		issuers: newMemo[string, *x509.Certificate](intermediateLifetime), issuerFetches: rate.NewLimiter(1, 16),
+		// Two fifths of Resource Manager's 25 reads a second and 250 at once.
+		arm:  &quotas{api: "Azure Resource Manager", rate: 10, burst: 100, passing: passingAzure},
+		apis: newMemo[string, azureAPI](clientLifetime),
+	}
+	var err error
+	if config.Roots != "" {
+		if a.trust.Roots, err = ParseCertificates([]byte(config.Roots)); err != nil {
+			return nil, err
+		}
+	}
+	if config.Intermediates != "" {
+		if a.trust.Intermediates, err = ParseCertificates([]byte(config.Intermediates)); err != nil {
+			return nil, err
+		}
+	}
+	return a, nil
+}
+
+func (a *azureAttestor) subscription(id string) (AzureSubscription, bool) {
+	for _, subscription := range a.config.Subscriptions {
+		if strings.EqualFold(subscription.ID, id) {
+			return subscription, true
+		}
+	}
+	return AzureSubscription{}, false
+}
+
+func (a *azureAttestor) verify(ctx context.Context, digest onboardingv1.Digest, evidence *onboardingv1.AzureEvidence, now time.Time) (Attested, error) {
+	if len(a.config.Subscriptions) == 0 {
+		return Attested{}, untrusted("the plane does not trust this host's Azure subscription")
+	}
+	e, err := parseAzureEnvelope(evidence.GetDocument())
+	if err != nil {
+		return Attested{}, err
+	}
+	if err := a.trust.verifyChain(e, now, func(child *x509.Certificate) (*x509.Certificate, error) { return a.issuerOf(ctx, child) }); err != nil {
+		return Attested{}, err
+	}
+	// Any TLS certificate has such a chain. Its holder learns nothing of the allow-list.
+	if !e.signedIn(AzurePublic) && !e.signedIn(AzureUSGovernment) && !e.signedIn(AzureChina) {
+		return Attested{}, forged("the document's signer is not Azure's metadata service")
+	}
+	document := e.document
+	if err := document.check(now); err != nil {
+		return Attested{}, err
+	}
+	switch subscription, ok := a.subscription(document.SubscriptionID); {
+	case now.Sub(document.CreatedOn) > azureFreshness:
+		return Attested{}, expired("the document was made %s ago", now.Sub(document.CreatedOn).Round(time.Second))
+	case document.Nonce != digest.AzureNonce():
+		return Attested{}, replayed("the document was made for another connection")
+	case !ok || !e.signedIn(subscription.Cloud):
+		return Attested{}, untrusted("the plane does not trust Azure subscription %s in the cloud of %s", document.SubscriptionID, document.Signer[0])
+	}
+	return Attested{
+		Identity: registration.Identity{Azure: &registration.AzureIdentity{
+			Subscription: document.SubscriptionID, Compute: &registration.Instance{InstanceID: document.VMID},
+		}},
+		Cloud:           &onboarding.CloudFacts{Azure: &onboarding.AzureFacts{}},
+		claimedResource: evidence.GetResourceId(),
+	}, nil
+}
+
+// issuerOf fetches a certificate's issuer from Microsoft, or returns nil if it
+// names no such place. The certificate is unverified, so fetches are rationed.
+func (a *azureAttestor) issuerOf(ctx context.Context, child *x509.Certificate) (*x509.Certificate, error) {
+	for _, url := range child.IssuingCertificateURL {
+		match := issuerURLPattern.FindStringSubmatch(url)
+		if match == nil {
+			continue
+		}
+		issuer, err := a.issuers.get(ctx, match[1], func(ctx context.Context) (*x509.Certificate, error) {
+			if !a.issuerFetches.Allow() {
+				return nil, errors.New("too many certificates have been asked for")
+			}
+			base := strings.TrimSuffix(cmp.Or(a.config.Endpoints.Certificates, "https://www.microsoft.com"), "/")
+			der, _, err := download(ctx, a.client, base+match[1], maxCertificate)
+			if err != nil {
+				return nil, err
+			}
+			return x509.ParseCertificate(der)
+		})
+		if err != nil {
+			return nil, orUnavailable(err, "give the plane a route to www.microsoft.com, or set azure.intermediates", "cannot fetch the issuer of the document's signer")
+		}
+		return issuer, nil
+	}
+	return nil, nil
+}

@@ -1,0 +1,145 @@
+package attest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"regexp"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Config is the plane's identity configuration. Its zero value trusts nobody.
+type Config struct {
+	AWS    AWSConfig   `yaml:"aws,omitempty"`
+	GCP    GCPConfig   `yaml:"gcp,omitempty"`
+	Azure  AzureConfig `yaml:"azure,omitempty"`
+	JWT    JWTConfig   `yaml:"jwt,omitempty"`
+	Rebind Rebind      `yaml:"rebind,omitempty"`
+	// EndpointRoots are PEM roots, beside the system's, for TLS to clouds and issuers.
+	EndpointRoots string `yaml:"endpointRoots,omitempty"`
+
+	// Transport replaces the network.
+	Transport http.RoundTripper `yaml:"-"`
+}
+
+// Rebind says when an identity that is bound to a key may move to another.
+type Rebind struct {
+	// Policy is RebindNewDisk if empty.
+	Policy RebindPolicy `yaml:"policy,omitempty"`
+	// AfterAbsence, if not zero, also allows it once the old key has been away this long.
+	AfterAbsence time.Duration `yaml:"afterAbsence,omitempty"`
+}
+
+// RebindPolicy says whether a re-imaged host may return without an operator.
+type RebindPolicy string
+
+// The values of RebindPolicy.
+const (
+	RebindNewDisk RebindPolicy = "newDisk"
+	RebindNever   RebindPolicy = "never"
+)
+
+// UnmarshalYAML lets a policy stand for the whole object.
+func (r *Rebind) UnmarshalYAML(decode func(any) error) error {
+	type rebind Rebind
+	return scalarOr(decode, (*string)(&r.Policy), (*rebind)(r))
+}
+
+// scalarOr decodes a scalar, exactly as written, or else an object.
+func scalarOr[T any](decode func(any) error, scalar *string, object *T) error {
+	if decode(scalar) == nil {
+		return nil
+	}
+	return decode(object)
+}
+
+// LoadConfig reads and checks a configuration file.
+func LoadConfig(path string) (Config, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return Config{}, fmt.Errorf("cannot read the identity configuration: %w", err)
+	}
+	config, err := parseConfig(text)
+	if err != nil {
+		return Config{}, fmt.Errorf("cannot use the identity configuration %s: %w", path, err)
+	}
+	return config, nil
+}
+
+func parseConfig(text []byte) (Config, error) {
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	var config Config
+	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) {
+		return Config{}, err
+	}
+	var more *Config
+	if err := decoder.Decode(&more); more != nil || err != nil && !errors.Is(err, io.EOF) {
+		return Config{}, errors.New("it holds more than one document; merge them")
+	}
+	return config, config.validate()
+}
+
+func (c Config) validate() error {
+	var p problems
+	c.AWS.check(&p)
+	c.GCP.check(&p)
+	c.Azure.check(&p)
+	c.JWT.check(&p)
+	p.certificates("endpointRoots", c.EndpointRoots)
+	switch policy := c.Rebind.Policy; {
+	case policy != "" && policy != RebindNewDisk && policy != RebindNever:
+		p.add("rebind.policy", "%q is not newDisk or never", policy)
+	case c.Rebind.AfterAbsence < 0:
+		p.add("rebind.afterAbsence", "must not be negative")
+	case c.Rebind.AfterAbsence > 0 && policy == RebindNever:
+		p.add("rebind.afterAbsence", "contradicts the policy never; remove one of them")
+	}
+	return errors.Join(p...)
+}
+
+// enabled reads a switch that is on unless it is set.
+func enabled(setting *bool) bool { return setting == nil || *setting }
+
+// problems collects all that is wrong with a configuration, each with its field.
+type problems []error
+
+func (p *problems) add(field, format string, args ...any) {
+	*p = append(*p, fmt.Errorf("%s: %s", field, fmt.Sprintf(format, args...)))
+}
+
+func (p *problems) match(field, value string, pattern *regexp.Regexp, want string) {
+	if !pattern.MatchString(value) {
+		p.add(field, "%q is not %s", value, want)
+	}
+}
+
+func (p *problems) unique(field, value string, seen map[string]bool) {
+	if seen[value] {
+		p.add(field, "%q is listed twice", value)
+	}
+	seen[value] = true
+}
+
+func (p *problems) endpoint(field, value string) {
+	if value != "" && !isHTTPS(value) {
+		p.add(field, "%q is not an https:// URL", value)
+	}
+}
+
+func (p *problems) certificates(field, text string) {
+	if _, err := ParseCertificates([]byte(text)); text != "" && err != nil {
+		p.add(field, "%v", err)
+	}
+}
+
+func isHTTPS(text string) bool {
+	parsed, err := url.Parse(text)
+	return err == nil && parsed.Scheme == "https" && parsed.Host != ""
+}

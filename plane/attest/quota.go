@@ -1,0 +1,124 @@
+package attest
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+)
+
+const (
+	// quotaSlots is how many hosts are worked on at once under one quota.
+	quotaSlots = 16
+	// queueTimeout is how long a host waits for a slot before it is told to come back.
+	queueTimeout = 15 * time.Second
+	callAttempts = 3
+	minPause     = 500 * time.Millisecond
+	maxPause     = 10 * time.Second
+)
+
+// quotas paces the calls to one API. The cloud counts each scope, such as an
+// account and region, apart, so a busy one holds up no other.
+type quotas struct {
+	api   string
+	rate  rate.Limit
+	burst int
+	// passing reports whether an error is throttling or the API's own fault.
+	passing func(error) bool
+
+	mu     sync.Mutex
+	scopes map[string]*quota
+}
+
+type quota struct {
+	api     string
+	passing func(error) bool
+	limiter *rate.Limiter
+	slots   chan struct{}
+
+	mu     sync.Mutex
+	pause  time.Duration
+	resume time.Time
+}
+
+func passingStatus(status int) bool {
+	return status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
+}
+
+// of returns a scope's quota. Scopes are never forgotten, so no unverified
+// claim may name one.
+func (qs *quotas) of(scope string) *quota {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	if qs.scopes == nil {
+		qs.scopes = map[string]*quota{}
+	}
+	if qs.scopes[scope] == nil {
+		qs.scopes[scope] = &quota{api: qs.api, passing: qs.passing, limiter: rate.NewLimiter(qs.rate, qs.burst), slots: make(chan struct{}, quotaSlots)}
+	}
+	return qs.scopes[scope]
+}
+
+// enter takes a slot, to be given back with leave. Hosts are turned away here
+// and not between calls, so that no call is spent on half a look-up.
+func (q *quota) enter(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
+	defer cancel()
+	select {
+	case q.slots <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		refusal := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "", "too many hosts are waiting for %s", q.api)
+		refusal.RetryAfter = durationpb.New(failureLifetime)
+		return refusal
+	}
+}
+
+func (q *quota) leave() { <-q.slots }
+
+// paced makes a call within the quota. When the API pushes back, every caller
+// under the quota pauses, and the call is tried again.
+func paced[T any](ctx context.Context, q *quota, call func() (T, error)) (reply T, err error) {
+	for range callAttempts {
+		if err := q.wait(ctx); err != nil {
+			return reply, err
+		}
+		reply, err = call()
+		again := err != nil && q.passing(err)
+		if q.note(again); !again {
+			break
+		}
+	}
+	return reply, err
+}
+
+func (q *quota) wait(ctx context.Context) error {
+	q.mu.Lock()
+	timer := time.NewTimer(time.Until(q.resume))
+	q.mu.Unlock()
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return q.limiter.Wait(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (q *quota) note(pushedBack bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch now := time.Now(); {
+	case !pushedBack:
+		q.pause = 0
+	case now.After(q.resume): // Calls that failed together count once.
+		q.pause = min(max(2*q.pause, minPause), maxPause)
+		q.resume = now.Add(q.pause + rand.N(q.pause/2)) //nolint:gosec // Jitter.
+	}
+}
