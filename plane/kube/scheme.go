@@ -16,7 +16,9 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"mesh.internal/onboarding/plane/crd/externalworkload"
 	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/crd/policy"
 	"mesh.internal/onboarding/plane/crd/registration"
 )
 
@@ -36,7 +38,8 @@ func NewScheme(config *rest.Config) (*runtime.Scheme, error) {
 		&networkingv1.WorkloadGroup{}, &networkingv1.WorkloadGroupList{},
 		&networkingv1.WorkloadEntry{}, &networkingv1.WorkloadEntryList{})
 	metav1.AddToGroupVersion(scheme, served)
-	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, registration.AddToScheme, onboarding.AddToScheme)
+	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, registration.AddToScheme, onboarding.AddToScheme,
+		policy.AddToScheme, externalworkload.AddToScheme)
 	return scheme, builder.AddToScheme(scheme)
 }
 

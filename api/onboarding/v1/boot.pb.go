@@ -77,8 +77,10 @@ func (Mode) EnumDescriptor() ([]byte, []int) {
 // BootConfig is what a host needs to run its sidecar, less the mesh token. It
 // names no path on the host.
 type BootConfig struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Sidecar *Sidecar               `protobuf:"bytes,1,opt,name=sidecar,proto3" json:"sidecar,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset while the cluster's settings are invalid: the host takes the mesh
+	// roots, and keeps the rest of its last boot config.
+	Sidecar *Sidecar `protobuf:"bytes,1,opt,name=sidecar,proto3" json:"sidecar,omitempty"`
 	// The mesh's PEM roots.
 	MeshRoots []byte   `protobuf:"bytes,2,opt,name=mesh_roots,json=meshRoots,proto3" json:"mesh_roots,omitempty"`
 	Probe     *Probe   `protobuf:"bytes,3,opt,name=probe,proto3" json:"probe,omitempty"`
@@ -157,7 +159,7 @@ func (x *BootConfig) GetPropagationDelay() *durationpb.Duration {
 // Sidecar holds the settings that take a restart of the sidecar to change.
 type Sidecar struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unset when the plane has none to offer: the host uses what is installed.
+	// Unset when the plane has none to offer: the host uses what it has.
 	Package  *Package `protobuf:"bytes,1,opt,name=package,proto3" json:"package,omitempty"`
 	Mode     Mode     `protobuf:"varint,2,opt,name=mode,proto3,enum=onboarding.v1.Mode" json:"mode,omitempty"`
 	Revision string   `protobuf:"bytes,3,opt,name=revision,proto3" json:"revision,omitempty"`
@@ -316,7 +318,7 @@ func (x *Sidecar) GetGeneration() string {
 type Package struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
-	// In lower-case hex. Empty when the plane lacks a version that the host has.
+	// In lower-case hex.
 	Sha256        string `protobuf:"bytes,2,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	Size          int64  `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -8,7 +8,8 @@ type CloudFacts struct {
 	// Whether the cloud's API was asked. If not, only signed facts are here.
 	LookedUp bool `json:"lookedUp,omitempty"`
 	// The id of the boot disk, which changes when the host is re-imaged.
-	BootDisk  string                 `json:"bootDisk,omitempty"`
+	BootDisk string `json:"bootDisk,omitempty"`
+	// +kubebuilder:validation:MaxItems=1024
 	Addresses []registration.Address `json:"addresses,omitempty"`
 	// As region/zone.
 	Locality string `json:"locality,omitempty"`

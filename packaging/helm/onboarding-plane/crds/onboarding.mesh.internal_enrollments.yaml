@@ -85,6 +85,7 @@ spec:
                       - ip
                       - type
                       type: object
+                    maxItems: 1024
                     type: array
                   aws:
                     description: AWSFacts describes an EC2 instance.
