@@ -43,6 +43,9 @@ func Find(ctx context.Context, name string) (string, error) {
 	return "", fmt.Errorf("%s is %w; put it on PATH or set %s", name, ErrMissing, setting(name))
 }
 
+// Overridden reports whether a setting names the program.
+func Overridden(name string) bool { return os.Getenv(setting(name)) != "" }
+
 func setting(name string) string {
 	return "ONBOARDING_LAB_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 }

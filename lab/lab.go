@@ -1,0 +1,112 @@
+// Package lab runs the built agent and plane against a real cluster and istiod.
+//
+// A Lab is shared. Each test takes a Mesh, which is a namespace of its own, and
+// starts a Plane, Hosts and applications in it. Methods end the test when they
+// fail, unless they return an error, and everything ends with the test.
+package lab
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"syscall"
+
+	"mesh.internal/onboarding/lab/cluster"
+	"mesh.internal/onboarding/lab/programs"
+	"mesh.internal/onboarding/lab/sidecardeb"
+	"mesh.internal/onboarding/plane/crd/externalworkload"
+	"mesh.internal/onboarding/plane/crd/policy"
+)
+
+// Lab is a cluster with istiod, and the programs to run against it.
+type Lab struct {
+	*cluster.Cluster
+	Binaries
+	Istiod *cluster.Istiod
+
+	meshes atomic.Int32
+}
+
+// Binaries holds the paths of what the lab runs.
+type Binaries struct {
+	Agent, Plane string
+	// Echo is the test application, lab/cmd/echo.
+	Echo string
+	// Sidecar is an istio-sidecar .deb, alone in its directory.
+	Sidecar string
+}
+
+// Start builds the binaries and starts a cluster. ctx bounds only the start.
+func Start(ctx context.Context, istio cluster.IstiodOptions) (*Lab, error) {
+	binaries, err := Build(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return StartWith(ctx, binaries, istio)
+}
+
+// StartWith is Start for binaries that are already built.
+func StartWith(ctx context.Context, binaries Binaries, istio cluster.IstiodOptions) (*Lab, error) {
+	options := cluster.Options{GarbageCollector: true}
+	options.Kinds = append(options.Kinds, policy.AddToScheme, externalworkload.AddToScheme)
+	c, err := cluster.Start(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	istiod, err := c.StartIstiod(ctx, istio)
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return &Lab{Cluster: c, Binaries: binaries, Istiod: istiod}, nil
+}
+
+// Build brings the binaries up to date. The settings ONBOARDING_LAB_ONBOARDING_AGENT
+// and ONBOARDING_LAB_ONBOARDING_PLANE name prebuilt ones instead.
+func Build(ctx context.Context) (Binaries, error) {
+	var (
+		b   Binaries
+		err error
+	)
+	if b.Agent, err = product(ctx, "onboarding-agent"); err != nil {
+		return b, err
+	}
+	if b.Plane, err = product(ctx, "onboarding-plane"); err != nil {
+		return b, err
+	}
+	if b.Echo, err = programs.Build(ctx, "lab/cmd/echo", false); err != nil {
+		return b, err
+	}
+	contents, err := sidecardeb.Standard(ctx, cluster.IstioVersion)
+	if err != nil {
+		return b, err
+	}
+	b.Sidecar, err = sidecardeb.Build(ctx, contents)
+	return b, err
+}
+
+// product builds with the race detector when the caller has it.
+func product(ctx context.Context, name string) (string, error) {
+	if programs.Overridden(name) {
+		return programs.Find(ctx, name)
+	}
+	info, ok := debug.ReadBuildInfo()
+	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	return programs.Build(ctx, filepath.Join("cmd", name), race)
+}
+
+// command runs one of the product's short commands, with none of the user's environment.
+func command(ctx context.Context, env []string, program string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, program, args...)
+	// A binary with the race detector would otherwise sleep for a second as it exits.
+	cmd.Env = append([]string{"GORACE=atexit_sleep_ms=0"}, env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// Pdeathsig follows the thread that started the command.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return programs.Output(cmd)
+}
