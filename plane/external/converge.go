@@ -176,26 +176,19 @@ func (e estate) write(ctx context.Context, have, want client.Object) error {
 // conform gives have the fields that the plane decides, and reports whether that
 // changed it. Annotations that others added stay: clouds put theirs on Services.
 func conform(have, want client.Object) (changed bool) {
-	annotations := maps.Clone(have.GetAnnotations())
-	delete(annotations, identityAnnotation)
 	switch want := want.(type) {
 	case *corev1.Service:
 		spec := &have.(*corev1.Service).Spec
 		changed = spec.Type != want.Spec.Type || !maps.Equal(spec.Selector, want.Spec.Selector) || !equality.Semantic.DeepEqual(spec.Ports, want.Spec.Ports)
 		spec.Type, spec.Selector, spec.Ports = want.Spec.Type, want.Spec.Selector, want.Spec.Ports
 	case *networkingv1.WorkloadGroup:
-		spec := &have.(*networkingv1.WorkloadGroup).Spec
-		// The spec records which annotations were copied last time.
-		for key := range spec.GetMetadata().GetAnnotations() {
-			delete(annotations, key)
-		}
-		changed = replace(spec, &want.Spec)
+		changed = replace(&have.(*networkingv1.WorkloadGroup).Spec, &want.Spec)
 	case *networkingv1.WorkloadEntry:
 		changed = replace(&have.(*networkingv1.WorkloadEntry).Spec, &want.Spec)
 	}
-	if annotations == nil {
-		annotations = map[string]string{}
-	}
+	annotations := map[string]string{}
+	maps.Copy(annotations, have.GetAnnotations())
+	delete(annotations, identityAnnotation)
 	maps.Copy(annotations, want.GetAnnotations())
 	changed = changed || !maps.Equal(annotations, have.GetAnnotations()) || !maps.Equal(have.GetLabels(), want.GetLabels()) ||
 		!equality.Semantic.DeepEqual(have.GetOwnerReferences(), want.GetOwnerReferences())

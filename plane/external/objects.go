@@ -51,10 +51,13 @@ func localObjects(workload *externalworkload.ExternalWorkload, home string) []cl
 }
 
 func metaFor(workload *externalworkload.ExternalWorkload, namespace string) metav1.ObjectMeta {
+	own := maps.Clone(workload.Labels)
+	// With this label the plane would not know the object for its own.
+	delete(own, mirrorLabel)
 	return metav1.ObjectMeta{
 		Namespace:   namespace,
 		Name:        workload.Name,
-		Labels:      maps.Clone(workload.Labels),
+		Labels:      own,
 		Annotations: map[string]string{externalworkload.SourceAnnotation: client.ObjectKeyFromObject(workload).String()},
 	}
 }
@@ -62,9 +65,7 @@ func metaFor(workload *externalworkload.ExternalWorkload, namespace string) meta
 // GroupFor returns the WorkloadGroup that a workload yields in a namespace.
 func GroupFor(workload *externalworkload.ExternalWorkload, namespace string) *networkingv1.WorkloadGroup {
 	group := &networkingv1.WorkloadGroup{ObjectMeta: metaFor(workload, namespace)}
-	annotations := meshAnnotations(workload.Annotations)
-	maps.Copy(group.Annotations, annotations)
-	group.Spec.Metadata = &istio.WorkloadGroup_ObjectMeta{Labels: hostLabels(workload), Annotations: annotations}
+	group.Spec.Metadata = &istio.WorkloadGroup_ObjectMeta{Labels: hostLabels(workload), Annotations: meshAnnotations(workload.Annotations)}
 	group.Spec.Template = &istio.WorkloadEntry{
 		ServiceAccount: workload.Name,
 		Network:        workload.Labels[networkLabel],
@@ -83,8 +84,7 @@ func meshAnnotations(all map[string]string) map[string]string {
 	kept := map[string]string{}
 	for key, value := range all {
 		domain, _, _ := strings.Cut(key, "/")
-		configures := strings.HasSuffix("."+domain, ".istio.io") || domain == "onboarding.mesh.internal" || domain == "prometheus.io"
-		if configures && key != externalworkload.SourceAnnotation {
+		if strings.HasSuffix("."+domain, ".istio.io") || domain == "onboarding.mesh.internal" || domain == "prometheus.io" {
 			kept[key] = value
 		}
 	}

@@ -1,0 +1,12 @@
+// Package helm gives programs the resource definitions that the chart installs.
+package helm
+
+import "embed"
+
+//go:embed onboarding-plane/crds/*.yaml
+var files embed.FS
+
+// Definition returns the CustomResourceDefinition of a resource, as YAML.
+func Definition(group, plural string) ([]byte, error) {
+	return files.ReadFile("onboarding-plane/crds/" + group + "_" + plural + ".yaml")
+}
