@@ -143,7 +143,7 @@ func decodeObject(ctx context.Context, d document, served schema.GroupVersion, v
 
 func metadata(d document) (*metav1.ObjectMeta, error) {
 	path := field.NewPath("metadata")
-	meta, found, unknown, err := objectmeta.GetObjectMetaWithOptions(d.Object, objectmeta.ObjectMetaOptions{ReturnUnknownFieldPaths: true, ParentPath: path})
+	meta, found, unknown, err := objectmeta.GetObjectMetaWithOptions(d.Object, objectmeta.ObjectMetaOptions{ReturnUnknownFieldPaths: true})
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("metadata: %w; put a name or label that looks like a number or a boolean in quotes", err)
