@@ -1,0 +1,139 @@
+package booted
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"mesh.internal/onboarding/lab/process"
+)
+
+// Shared is where a host sees Spec.Share.
+const Shared = "/mnt"
+
+// Spec describes a host before its first boot.
+type Spec struct {
+	Name string
+	// UserData is for cloud-init, which does not run without it.
+	UserData string
+	// Files maps paths under /etc to their contents.
+	Files map[string]string
+	// Share is a directory of this machine for the host to read.
+	Share string
+}
+
+// Host is a booted Debian system.
+type Host struct {
+	Name    string
+	Address netip.Addr
+
+	machine *process.Process
+	cgroups cgroups
+}
+
+// boot runs in a mount namespace of its own, so that its mounts end with the host.
+// Its arguments are the cgroups to join.
+const boot = `
+for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
+[ -e /sys/fs/cgroup/cgroup.controllers ] || export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=0
+mount -t overlay overlay -o "lowerdir=$IMAGE,upperdir=$DIR/upper,workdir=$DIR/work" "$DIR/root"
+mount -t tmpfs tmpfs /run
+exec systemd-nspawn --directory "$DIR/root" --machine "$NAME" --boot --register=no --keep-unit --console=passive \
+	--network-namespace-path "$NETWORK" --resolv-conf=off --timezone=off --link-journal=no ${SHARE:+--bind-ro "$SHARE"}
+`
+
+// Boot starts a host and returns once its systemd answers.
+func (n *Network) Boot(ctx context.Context, spec Spec) (*Host, error) {
+	dir := filepath.Join(n.group.Dir, spec.Name)
+	for _, layer := range []string{"upper", "work", "root"} {
+		if err := os.MkdirAll(filepath.Join(dir, layer), 0o755); err != nil {
+			return nil, err
+		}
+	}
+	if err := personalise(filepath.Join(dir, "upper"), spec); err != nil {
+		return nil, err
+	}
+	network, address, err := n.plug(ctx)
+	if err != nil {
+		return nil, err
+	}
+	host := &Host{Name: spec.Name, Address: address}
+	if host.cgroups, err = newCgroups(filepath.Base(n.group.Dir) + "-" + spec.Name); err != nil {
+		return nil, err
+	}
+	n.mu.Lock()
+	n.hosts = append(n.hosts, host)
+	n.mu.Unlock()
+
+	env := []string{"IMAGE=" + n.image, "DIR=" + dir, "NAME=" + spec.Name, "NETWORK=" + network.path()}
+	if spec.Share != "" {
+		env = append(env, "SHARE="+spec.Share+":"+Shared)
+	}
+	host.machine, err = n.group.Start(ctx, process.Spec{
+		Name: spec.Name, Env: env,
+		Command: append([]string{"unshare", "--mount", "sh", "-ec", boot, "sh"}, host.cgroups...),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return host, host.awaitSystemd(ctx)
+}
+
+func (h *Host) awaitSystemd(ctx context.Context) error {
+	return process.Await(ctx, func(ctx context.Context) error {
+		_, err := h.Run(ctx, "systemctl is-active basic.target")
+		return err
+	})
+}
+
+// Reboot shuts the host down as `reboot` does, and boots it again.
+func (h *Host) Reboot(ctx context.Context) error {
+	// The shutdown may end the command that asked for it.
+	_, asked := h.Run(ctx, "systemctl --no-block reboot")
+	if _, err := h.machine.Wait(ctx); err != nil {
+		return errors.Join(err, asked)
+	}
+	if err := h.cgroups.empty(); err != nil {
+		return err
+	}
+	if err := h.machine.Start(ctx); err != nil {
+		return err
+	}
+	return h.awaitSystemd(ctx)
+}
+
+// Run runs a shell script as root on the host, and returns all that it printed, trimmed.
+func (h *Host) Run(ctx context.Context, script string) (string, error) {
+	init, err := h.init()
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, process.Patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "nsenter", "--target", init, "--all", "--root", "--wd", "/bin/sh", "-ec", script)
+	cmd.Env = []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root"}
+	cmd.WaitDelay = process.Patience / 60
+	raw, err := cmd.CombinedOutput()
+	out := strings.TrimSpace(string(raw))
+	if err != nil {
+		return out, fmt.Errorf("on %s, `%.200s`: %w\n%s", h.Name, script, err, out)
+	}
+	return out, nil
+}
+
+// init returns the process id of the host's systemd. Until nspawn's child has
+// become systemd it may still see this machine, and must not be entered.
+func (h *Host) init() (string, error) {
+	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", h.machine.PID()))
+	for pid := range strings.FieldsSeq(string(children)) {
+		if name, _ := os.ReadFile("/proc/" + pid + "/comm"); string(name) == "systemd\n" {
+			return pid, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not running:\n%s", h.Name, h.machine.Tail(20))
+}
