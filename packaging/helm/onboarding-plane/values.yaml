@@ -49,6 +49,13 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+# Which definitions to install. Helm itself skips one that somebody else owns.
+# A tool that only renders the chart, as Argo CD does, cannot: turn it off here.
+crds:
+  own: true
+  tetrate: true
+  gloo: true
+
 replicas: 2
 
 image:

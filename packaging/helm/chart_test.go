@@ -1,0 +1,164 @@
+package helm_test
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"testing"
+
+	apps "k8s.io/api/apps/v1"
+	authorization "k8s.io/api/authorization/v1"
+	core "k8s.io/api/core/v1"
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"mesh.internal/onboarding/lab/cluster"
+	"mesh.internal/onboarding/lab/programs"
+)
+
+const (
+	chart     = "./onboarding-plane"
+	namespace = "onboarding-system"
+	least     = "advertise.host=plane.example.com,namespaces={shop}"
+	most      = "advertise.host=fd00::1,advertise.port=443,advertise.aliases={old.example.com},allNamespaces=true," +
+		"advertise.trustBundle=-----BEGIN CERTIFICATE-----,tls.secretName=tls,identity.aws.accounts={012345678901}," +
+		"istio.addresses={canary=istiod.example.com:15012},sidecarVolume.persistentVolumeClaim.claimName=sidecars," +
+		"clusterName=east,extraArgs={--lost-after=10s},image.pullSecrets={registry},podLabels.team=mesh"
+)
+
+func helm(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), programs.Need(t, "helm"), append(args, "--namespace", namespace)...)
+	cmd.Env = []string{"HOME=" + t.TempDir()}
+	return programs.Output(cmd)
+}
+
+func mustHelm(t *testing.T, args ...string) string {
+	t.Helper()
+	out, err := helm(t, args...)
+	if err != nil {
+		t.Fatalf("helm %s: %v\n%s", args, err, out)
+	}
+	return out
+}
+
+func TestChartLintsAndRendersTheSameEveryTime(t *testing.T) {
+	for _, values := range []string{least, most} {
+		mustHelm(t, "lint", "--strict", chart, "--set", values)
+		first := mustHelm(t, "template", chart, "--set", values)
+		if second := mustHelm(t, "template", chart, "--set", values); first != second {
+			t.Errorf("two renderings differ:\n%s\n%s", first, second)
+		}
+	}
+}
+
+func TestRenderingCanLeaveOutForeignDefinitions(t *testing.T) {
+	out := mustHelm(t, "template", chart, "--include-crds", "--set", least+",crds.tetrate=false,crds.gloo=false")
+	for name, want := range map[string]bool{
+		"enrollments.onboarding.mesh.internal":                    true,
+		"externalworkloads.networking.gloo.solo.io":               false,
+		"workloadautoregistrations.runtime.onboarding.tetrate.io": false,
+	} {
+		if strings.Contains(out, "name: "+name) != want {
+			t.Errorf("the rendering has %s: %t, want %t", name, !want, want)
+		}
+	}
+}
+
+func TestChartRefusesBadValues(t *testing.T) {
+	for values, want := range map[string]string{
+		"namespaces={shop}":                             "set advertise.host",
+		"advertise.host=a":                              "list the namespaces",
+		least + ",allNamespaces=true":                   "list the namespaces",
+		least + ",advertise.host=https://a":             "host",
+		least + ",advertise.host=a.example.com:443":     "host",
+		least + ",advertise.port=70000":                 "port",
+		least + ",advertise.trustBundle=/etc/ca.pem":    "trustBundle",
+		least + ",replica=3":                            "replica",
+		least + ",tls.plaintext=true":                   "without TLS",
+		least + ",tls.plaintext=true,tls.secretName=ca": "exclude each other",
+	} {
+		_, err := helm(t, "template", chart, "--set", values)
+		// The error's first line repeats the command.
+		if _, refusal, _ := strings.Cut(fmt.Sprint(err), "\n"); !strings.Contains(refusal, want) {
+			t.Errorf("--set %s: %v, want a refusal with %q", values, err, want)
+		}
+	}
+}
+
+func TestChartOnARealAPIServer(t *testing.T) {
+	c := cluster.ForTest(t, cluster.Options{NoCRDs: true})
+	ctx := t.Context()
+	programs.Check(t, c.Apply(ctx, "", `
+{apiVersion: v1, kind: Namespace, metadata: {name: shop}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: istio-system}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: onboarding-system, labels: {pod-security.kubernetes.io/enforce: restricted}}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: externalworkloads.networking.gloo.solo.io, labels: {app: gloo}}
+spec:
+  group: networking.gloo.solo.io
+  names: {kind: ExternalWorkload, plural: externalworkloads}
+  scope: Namespaced
+  versions: [{name: v2alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]`))
+	definition := func(name string) *apiextensions.CustomResourceDefinition {
+		t.Helper()
+		var found apiextensions.CustomResourceDefinition
+		programs.Check(t, c.Client.Get(ctx, client.ObjectKey{Name: name}, &found))
+		return &found
+	}
+	planeKey := client.ObjectKey{Namespace: namespace, Name: "onboarding-plane"}
+	admitsPod := func() {
+		t.Helper()
+		var deployment apps.Deployment
+		programs.Check(t, c.Client.Get(ctx, planeKey, &deployment))
+		pod := &core.Pod{ObjectMeta: meta.ObjectMeta{Namespace: namespace, Name: "plane"}, Spec: deployment.Spec.Template.Spec}
+		if err := c.Client.Create(ctx, pod, client.DryRunAll); err != nil {
+			t.Errorf("a restricted namespace refuses the pod: %v", err)
+		}
+	}
+	mayMintIn := func(where string) bool {
+		t.Helper()
+		review := &authorization.SubjectAccessReview{Spec: authorization.SubjectAccessReviewSpec{
+			User:               "system:serviceaccount:onboarding-system:onboarding-plane",
+			ResourceAttributes: &authorization.ResourceAttributes{Namespace: where, Verb: "create", Resource: "serviceaccounts", Subresource: "token"},
+		}}
+		programs.Check(t, c.Client.Create(ctx, review))
+		return review.Status.Allowed
+	}
+
+	mustHelm(t, "install", "plane", chart, "--kubeconfig", c.Kubeconfig, "--set", least)
+	admitsPod()
+	if gloo := definition("externalworkloads.networking.gloo.solo.io"); gloo.Generation != 1 || len(gloo.Labels) != 1 || len(gloo.Annotations) != 0 {
+		t.Errorf("the chart changed Gloo's definition: %+v", gloo.ObjectMeta)
+	}
+	for where, want := range map[string]bool{"shop": true, "istio-system": false, "kube-system": false, namespace: false} {
+		if got := mayMintIn(where); got != want {
+			t.Errorf("the plane may mint tokens in %s: %t, want %t", where, got, want)
+		}
+	}
+
+	mustHelm(t, "upgrade", "plane", chart, "--kubeconfig", c.Kubeconfig, "--set", most)
+	admitsPod()
+	if !mayMintIn("kube-system") {
+		t.Error("allNamespaces does not reach every namespace")
+	}
+
+	ca := &core.Secret{ObjectMeta: meta.ObjectMeta{Namespace: namespace, Name: "onboarding-plane-ca"}}
+	programs.Check(t, c.Client.Create(ctx, ca))
+	mustHelm(t, "uninstall", "plane", "--kubeconfig", c.Kubeconfig)
+	if err := c.Client.Get(ctx, planeKey, new(apps.Deployment)); !apierrors.IsNotFound(err) {
+		t.Errorf("the Deployment outlived the release: %v", err)
+	}
+	if definition("enrollments.onboarding.mesh.internal").DeletionTimestamp != nil {
+		t.Error("uninstalling deleted the enrolments")
+	}
+	if err := c.Client.Get(ctx, client.ObjectKeyFromObject(ca), ca); err != nil {
+		t.Errorf("uninstalling lost the CA: %v", err)
+	}
+}
