@@ -29,7 +29,7 @@ linters:
   settings:
     exhaustive:
       default-signifies-exhaustive: true
-      ignore-enum-members: _UNSPECIFIED$
+      ignore-constants: _UNSPECIFIED$
     gosec:
       excludes:
         - G104 # errcheck does this.

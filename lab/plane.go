@@ -94,7 +94,7 @@ func (m *Mesh) StartPlane(options PlaneOptions) *Plane {
 		replica.Process = m.start(process.Spec{
 			Name: replica.Name,
 			Command: slices.Concat([]string{
-				m.Binaries.Plane, "serve", "--kubeconfig", kubeconfig, "--plane-namespace", p.Namespace, scopeFlag,
+				m.Plane, "serve", "--kubeconfig", kubeconfig, "--plane-namespace", p.Namespace, scopeFlag,
 				"--replica", replica.Name, "--advertise", p.Endpoint, "--listen", replica.Address,
 				"--health-listen", strings.TrimPrefix(replica.Health, "http://"), m.istiodFlag(options),
 				"--sidecar-dir", cmp.Or(options.SidecarDir, filepath.Dir(m.Sidecar)),
@@ -162,7 +162,7 @@ func (m *Mesh) loopback() string {
 // standard output. An error carries its standard error.
 func (p *Plane) Try(args ...string) (string, error) {
 	m := p.mesh
-	return command(m.t.Context(), []string{"KUBECONFIG=" + m.Kubeconfig}, m.Binaries.Plane,
+	return command(m.t.Context(), []string{"KUBECONFIG=" + m.Kubeconfig}, m.Plane,
 		slices.Concat(args, []string{"--plane-namespace", p.Namespace})...)
 }
 
