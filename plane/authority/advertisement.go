@@ -1,0 +1,62 @@
+package authority
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"mesh.internal/onboarding/plane/kube"
+)
+
+const configMapName = "onboarding-plane-config"
+
+// Advertisement is how hosts reach and verify the plane. The plane publishes
+// it in a ConfigMap, for the commands that make tokens and user data.
+type Advertisement struct {
+	// Endpoint is host:port.
+	Endpoint string
+	// TrustBundle is PEM. Empty means the host's system roots.
+	TrustBundle []byte
+	// PresentsRoot says that the endpoint sends its root, so a pin is enough.
+	PresentsRoot bool
+}
+
+// ReadAdvertisement returns what the plane in a namespace has published.
+func ReadAdvertisement(ctx context.Context, reader client.Reader, namespace string) (Advertisement, error) {
+	var published corev1.ConfigMap
+	found, err := kube.Find(ctx, reader, client.ObjectKey{Namespace: namespace, Name: configMapName}, &published)
+	if err != nil {
+		return Advertisement{}, fmt.Errorf("cannot read the plane's address: %w", err)
+	}
+	if !found || published.Data["endpoint"] == "" {
+		return Advertisement{}, fmt.Errorf("no plane has started in namespace %s (ConfigMap %s is missing); install it, or name its namespace with --plane-namespace", namespace, configMapName)
+	}
+	return Advertisement{
+		Endpoint:     published.Data["endpoint"],
+		TrustBundle:  []byte(published.Data["trustBundle"]),
+		PresentsRoot: published.Data["presentsRoot"] == "true",
+	}, nil
+}
+
+func (a Advertisement) publish(ctx context.Context, reader client.Reader, writer client.Writer, namespace string) error {
+	data := map[string]string{
+		"endpoint":     a.Endpoint,
+		"trustBundle":  string(a.TrustBundle),
+		"presentsRoot": strconv.FormatBool(a.PresentsRoot),
+	}
+	published := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: configMapName}}
+	found, err := kube.Find(ctx, reader, client.ObjectKeyFromObject(published), published)
+	if err != nil || maps.Equal(published.Data, data) {
+		return err
+	}
+	published.Data = data
+	if found {
+		return writer.Update(ctx, published)
+	}
+	return client.IgnoreAlreadyExists(writer.Create(ctx, published))
+}

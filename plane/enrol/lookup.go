@@ -1,0 +1,104 @@
+package enrol
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/crd/registration"
+)
+
+const (
+	hostIndex = "host"
+	keyIndex  = "key"
+)
+
+// Index lets a cache find enrolments by host and by key.
+func Index(ctx context.Context, indexer client.FieldIndexer) error {
+	by := func(index string, value func(*onboarding.EnrollmentSpec) string) error {
+		return indexer.IndexField(ctx, &onboarding.Enrollment{}, index, func(object client.Object) []string {
+			if enrollment, ok := object.(*onboarding.Enrollment); ok {
+				return []string{value(&enrollment.Spec)}
+			}
+			return nil
+		})
+	}
+	return errors.Join(
+		by(hostIndex, func(spec *onboarding.EnrollmentSpec) string { return spec.Namespace + "/" + spec.Host }),
+		by(keyIndex, func(spec *onboarding.EnrollmentSpec) string { return Fingerprint(spec.PublicKey) }))
+}
+
+// OfHost returns from an indexed cache the enrolment behind a registration, or nil.
+func OfHost(ctx context.Context, cache client.Reader, host types.NamespacedName) (*onboarding.Enrollment, error) {
+	var found onboarding.EnrollmentList
+	if err := cache.List(ctx, &found, client.MatchingFields{hostIndex: host.String()}); err != nil || len(found.Items) == 0 {
+		return nil, err
+	}
+	return &found.Items[0], nil
+}
+
+// Current returns the enrolment under which a key may download and use the tunnel, or the refusal.
+func (e *Enroller) Current(ctx context.Context, key []byte, group types.NamespacedName) (*onboarding.Enrollment, error) {
+	var found onboarding.EnrollmentList
+	if err := e.Cluster.List(ctx, &found, client.MatchingFields{keyIndex: Fingerprint(key)}); err != nil {
+		return nil, err
+	}
+	for i := range found.Items {
+		if enrollment := &found.Items[i]; inGroup(enrollment, group) && e.Serves(group.Namespace) {
+			if refusal := Barred(enrollment); refusal != nil {
+				return nil, refusal
+			}
+			return enrollment, nil
+		}
+	}
+	return nil, NotEnrolled()
+}
+
+func inGroup(enrollment *onboarding.Enrollment, group types.NamespacedName) bool {
+	return enrollment.Spec.Namespace == group.Namespace && enrollment.Spec.Group == group.Name
+}
+
+// Kind is the short name of what vouches for an identity.
+func Kind(identity registration.Identity) string {
+	switch {
+	case identity.AWS != nil:
+		return "aws"
+	case identity.GCP != nil:
+		return "gcp"
+	case identity.Azure != nil:
+		return "azure"
+	case identity.JWT != nil:
+		return "jwt"
+	default:
+		return "token"
+	}
+}
+
+// Barred returns why an enrolled host must be out of the mesh, or nil.
+func Barred(enrollment *onboarding.Enrollment) *onboardingv1.Refusal {
+	switch spec := enrollment.Spec; {
+	case spec.Evicted:
+		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_EVICTED,
+			"to undo that, run `onboarding-plane readmit "+spec.Namespace+"/"+spec.Host+"`", "an operator has evicted this host")
+	case spec.Dismissed:
+		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_ADMISSION_ENDED,
+			"change the policy so that it does; the agent keeps retrying", "policy no longer admits this host to %s/%s", spec.Namespace, spec.Group)
+	default:
+		return nil
+	}
+}
+
+// NotEnrolled refuses a key that the plane does not know.
+func NotEnrolled() *onboardingv1.Refusal {
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_NOT_ENROLLED,
+		"give the host a join token or a cloud identity, or restore the plane's enrolments from a backup", "the plane does not know this host")
+}
+
+// GroupMissing refuses a host whose group does not exist.
+func GroupMissing(group types.NamespacedName) *onboardingv1.Refusal {
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_GROUP_MISSING, "create it; the agent keeps retrying", "WorkloadGroup %s does not exist", group)
+}

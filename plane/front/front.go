@@ -1,0 +1,143 @@
+// Package front is the plane's one port. It ends TLS, tells gRPC from plain
+// HTTP, and bounds what a peer can cost before it has proved anything.
+package front
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/peer"
+)
+
+const (
+	// greetingTimeout is the time for the TLS handshake and the first bytes.
+	greetingTimeout = 10 * time.Second
+	// strangerLifetime is the time for a gRPC connection's first good proof.
+	strangerLifetime = 2 * time.Minute
+	// MaxStrangers is how many connections, and how many streams, may be unproved at once.
+	MaxStrangers = 4096
+
+	http2Preface = "PRI "
+)
+
+// Front sorts the connections of one listener into two.
+type Front struct {
+	listener   net.Listener
+	tls        *tls.Config
+	lobby      *Lobby
+	grpc, http *queue
+}
+
+// New returns a front that serves TLS with a certificate, or plain text if that is nil.
+func New(listener net.Listener, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *Front {
+	f := &Front{listener: listener, lobby: NewLobby(MaxStrangers), grpc: newQueue(listener.Addr()), http: newQueue(listener.Addr())}
+	if certificate != nil {
+		// gRPC clients offer h2 alone, so any other client gets HTTP/1.1.
+		f.tls = &tls.Config{
+			GetCertificate: certificate, NextProtos: []string{"http/1.1", "h2"},
+			MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true,
+		}
+	}
+	return f
+}
+
+// GRPC yields the connections that speak HTTP/2.
+func (f *Front) GRPC() net.Listener { return f.grpc }
+
+// HTTP yields the others.
+func (f *Front) HTTP() net.Listener { return f.http }
+
+// Serve accepts connections until ctx ends.
+func (f *Front) Serve(ctx context.Context) {
+	defer context.AfterFunc(ctx, func() { _ = f.listener.Close() })()
+	for {
+		raw, err := f.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			// Out of descriptors, most likely: some will come free.
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		go f.sort(raw)
+	}
+}
+
+func (f *Front) sort(raw net.Conn) {
+	expel := func() { _ = raw.Close() }
+	leave, timer := f.lobby.Enter(expel), time.AfterFunc(greetingTimeout, expel)
+	c := &conn{Conn: raw, first: make([]byte, len(http2Preface)), admit: sync.OnceFunc(func() { leave(); timer.Stop() })}
+	if f.tls != nil {
+		c.Conn = tls.Server(raw, f.tls)
+	}
+	if _, err := io.ReadFull(c.Conn, c.first); err != nil {
+		_ = c.Close()
+		return
+	}
+	if string(c.first) == http2Preface {
+		timer.Reset(strangerLifetime)
+		f.grpc.offer(c)
+		return
+	}
+	// A download takes its time, which the HTTP server bounds.
+	timer.Stop()
+	f.http.offer(c)
+}
+
+// Admit lifts the limits from the connection of a gRPC stream that has proved itself.
+func Admit(stream context.Context) {
+	if c := connOf(stream); c != nil {
+		c.admit()
+	}
+}
+
+// Expel closes the connection of a gRPC stream.
+func Expel(stream context.Context) {
+	if c := connOf(stream); c != nil {
+		_ = c.Close()
+	}
+}
+
+func connOf(stream context.Context) *conn {
+	p, ok := peer.FromContext(stream)
+	if !ok {
+		return nil
+	}
+	address, _ := p.Addr.(connAddr)
+	return address.conn
+}
+
+// conn gives back the bytes by which it was sorted.
+type conn struct {
+	net.Conn
+	first []byte
+	admit func()
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if len(c.first) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.first)
+	c.first = c.first[n:]
+	return n, nil
+}
+
+func (c *conn) Close() error {
+	c.admit()
+	return c.Conn.Close()
+}
+
+func (c *conn) RemoteAddr() net.Addr { return connAddr{Addr: c.Conn.RemoteAddr(), conn: c} }
+
+// connAddr leads from a stream to its connection, which gRPC otherwise hides.
+type connAddr struct {
+	net.Addr
+	conn *conn
+}

@@ -1,0 +1,239 @@
+// Package janitor does what takes time to fall due: it corrects the records of
+// a dead replica, withdraws and removes hosts that are gone or no longer
+// admitted, and clears out old enrolments and tokens. Only the leader works,
+// and when in doubt it changes nothing.
+package janitor
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kube"
+	"mesh.internal/onboarding/plane/metrics"
+	"mesh.internal/onboarding/plane/registry"
+	"mesh.internal/onboarding/plane/replica"
+)
+
+const (
+	reasonLost = "HostLost"
+	writers    = 16
+)
+
+// Janitor sweeps the fleet.
+type Janitor struct {
+	Cluster kube.Cluster
+	// Serves says whether a namespace's hosts are this plane's to look after.
+	Serves    func(namespace string) bool
+	Replica   *replica.Replica
+	Timers    Timers
+	Retention Retention
+	Events    events.EventRecorder
+	Metrics   *metrics.Metrics
+	Log       *slog.Logger
+
+	// braked is when the brake last held each group.
+	braked map[types.NamespacedName]time.Time
+	swept  time.Time
+}
+
+// host is a registration and its enrolment, which may be nil. Both belong to the cache.
+type host struct {
+	record     *registration.WorkloadAutoRegistration
+	enrollment *onboarding.Enrollment
+}
+
+// Start sweeps until ctx ends.
+func (j *Janitor) Start(ctx context.Context) error {
+	ticker := time.NewTicker(j.Timers.LostAfter / 12)
+	defer ticker.Stop()
+	for failing := false; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		awake, leading := j.Replica.Term()
+		if !leading {
+			j.Metrics.Hosts.Reset()
+			j.Metrics.Braked.Reset()
+			j.braked = nil
+			continue
+		}
+		// What is left undone waits for a sweep that has looked again.
+		bounded, cancel := context.WithTimeout(ctx, j.Timers.LostAfter/2)
+		err := j.sweep(bounded, awake, time.Now())
+		cancel()
+		if err != nil && !failing && ctx.Err() == nil {
+			j.Log.Warn("cannot finish a sweep of the fleet", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
+	var records registration.WorkloadAutoRegistrationList
+	var enrollments onboarding.EnrollmentList
+	if err := errors.Join(j.Cluster.List(ctx, &records, client.UnsafeDisableDeepCopy), j.Cluster.List(ctx, &enrollments, client.UnsafeDisableDeepCopy)); err != nil {
+		return err
+	}
+	absent := make(map[types.NamespacedName]*onboarding.Enrollment, len(enrollments.Items))
+	for i := range enrollments.Items {
+		if spec := &enrollments.Items[i].Spec; j.Serves(spec.Namespace) {
+			absent[types.NamespacedName{Namespace: spec.Namespace, Name: spec.Host}] = &enrollments.Items[i]
+		}
+	}
+	groups := map[types.NamespacedName][]host{}
+	for i := range records.Items {
+		record := &records.Items[i]
+		if owner := metav1.GetControllerOfNoCopy(record); owner != nil && record.Labels[kube.GroupLabel] != "" {
+			key, group := client.ObjectKeyFromObject(record), types.NamespacedName{Namespace: record.Namespace, Name: owner.Name}
+			groups[group] = append(groups[group], host{record: record, enrollment: absent[key]})
+			delete(absent, key)
+		}
+	}
+
+	var writes errgroup.Group
+	writes.SetLimit(writers)
+	write := func(change func() error) {
+		// A conflict means that the host has changed, perhaps by returning.
+		writes.Go(func() error {
+			if err := change(); !apierrors.IsConflict(err) {
+				return client.IgnoreNotFound(err)
+			}
+			return nil
+		})
+	}
+	braked := map[types.NamespacedName]time.Time{}
+	j.Metrics.Hosts.Reset()
+	j.Metrics.Braked.Reset()
+	for group, hosts := range groups {
+		braked[group] = j.braked[group]
+		if j.sweepGroup(ctx, group, hosts, awake, now, write) {
+			braked[group] = now
+		}
+	}
+	j.braked, j.swept = braked, now
+	err := j.keepHouse(ctx, groups, absent, awake, now, write)
+	return errors.Join(err, writes.Wait())
+}
+
+// sweepGroup starts the writes that a group needs, and reports whether the brake holds it.
+func (j *Janitor) sweepGroup(ctx context.Context, group types.NamespacedName, hosts []host, awake, now time.Time, write func(func() error)) bool {
+	members := make([]member, len(hosts))
+	for i, h := range hosts {
+		members[i] = h.member()
+		j.Metrics.Hosts.WithLabelValues(group.Namespace, group.Name, h.state()).Inc()
+	}
+	held := 0
+	for i, action := range j.Timers.sweep(members, awake, j.braked[group], now) {
+		h := hosts[i]
+		switch {
+		case j.orphaned(h.record, awake, now):
+			write(func() error { return j.disconnect(ctx, h.record.DeepCopy(), now) })
+		case action == hold:
+			held++
+		case action != keep:
+			write(func() error { return j.apply(ctx, action, h, now) })
+		}
+	}
+	j.Metrics.Braked.WithLabelValues(group.Namespace, group.Name).Set(float64(held))
+	if wasHeld := !j.swept.IsZero() && j.braked[group].Equal(j.swept); wasHeld != (held > 0) {
+		j.announceBrake(ctx, group, held, len(hosts))
+	}
+	return held > 0
+}
+
+// orphaned reports whether a registration names a link that a dead replica
+// held. Hosts first get a while to move to another, which saves a write.
+func (j *Janitor) orphaned(record *registration.WorkloadAutoRegistration, awake, now time.Time) bool {
+	link := record.Status.ActiveAgentConnection
+	return link != nil && now.Sub(awake) > j.Timers.LostAfter/2 && (link.Since == nil || !j.Replica.MayHold(link.ConnectedTo, link.Since.Time))
+}
+
+func (j *Janitor) disconnect(ctx context.Context, record *registration.WorkloadAutoRegistration, now time.Time) error {
+	registry.Disconnect(record, "PlaneReplicaLost", "replica "+record.Status.ActiveAgentConnection.ConnectedTo+" of the plane is gone", now, now)
+	return j.Cluster.Status().Update(ctx, record)
+}
+
+func (j *Janitor) apply(ctx context.Context, action action, h host, now time.Time) (err error) {
+	record := h.record.DeepCopy()
+	var message string
+	switch action {
+	case withdraw:
+		message = "withdrew a silent host"
+		registry.SetHealth(record, &onboardingv1.Health{Reason: reasonLost, Message: "the agent has not been heard from; check that the host is up and can reach the plane"}, now)
+		if err = j.Cluster.Status().Update(ctx, record); err == nil {
+			j.Events.Eventf(record, nil, corev1.EventTypeWarning, reasonLost, "Withdraw", "the agent has not been heard from for %s", j.Timers.LostAfter)
+		}
+	case remove:
+		message = "removed a silent host"
+		err = j.Cluster.Delete(ctx, record, client.Preconditions{ResourceVersion: &record.ResourceVersion})
+	default:
+		message = "dismissed a host that policy no longer admits"
+		enrollment := h.enrollment.DeepCopy()
+		enrollment.Spec.Dismissed = true
+		err = j.Cluster.Update(ctx, enrollment)
+	}
+	if err == nil {
+		j.Log.Info(message, "audit", "remove", "host", client.ObjectKeyFromObject(record))
+	}
+	return err
+}
+
+func (j *Janitor) announceBrake(ctx context.Context, name types.NamespacedName, held, total int) {
+	group := new(networkingv1.WorkloadGroup)
+	if j.Cluster.Get(ctx, name, group) != nil {
+		return
+	}
+	j.Log.Warn("the brake changed", "group", name, "held", held, "hosts", total)
+	if held == 0 {
+		j.Events.Eventf(group, nil, corev1.EventTypeNormal, "BrakeReleased", "Brake", "the brake no longer holds any host")
+		return
+	}
+	j.Events.Eventf(group, nil, corev1.EventTypeWarning, "BrakeApplied", "Brake",
+		"%d of %d hosts fell silent or out of policy together, so none is withdrawn for up to %s; if they are really gone, run `onboarding-plane brake release %s`",
+		held, total, j.Timers.BrakeLimit, name)
+}
+
+func (h host) member() member {
+	status := &h.record.Status
+	m := member{released: status.BrakeReleased}
+	if status.ActiveAgentConnection == nil {
+		m.silentSince = h.record.CreationTimestamp.Time
+		if status.LastSeen != nil {
+			m.silentSince = status.LastSeen.Time
+		}
+		if health := status.Condition(registration.ConditionHealthy); health.Reason == reasonLost {
+			m.lostAt = health.LastTransitionTime.Time
+		}
+	}
+	if e := h.enrollment; e != nil && e.Spec.UnadmittedSince != nil && !e.Spec.Dismissed {
+		m.unadmittedSince = e.Spec.UnadmittedSince.Time
+	}
+	return m
+}
+
+func (h host) state() string {
+	switch status := &h.record.Status; {
+	case status.ActiveAgentConnection == nil:
+		return "disconnected"
+	case status.Condition(registration.ConditionHealthy).Status == metav1.ConditionTrue:
+		return "serving"
+	default:
+		return "withdrawn"
+	}
+}

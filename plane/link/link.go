@@ -1,0 +1,214 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/front"
+	"mesh.internal/onboarding/plane/registry"
+)
+
+const (
+	// A host may send this many messages a second, beyond a burst. More are slowed down.
+	messageRate  = 10
+	messageBurst = 30
+	// handOverPace is each link's share of the time that a stopping replica takes, up to MaxHandOver.
+	handOverPace = 2 * time.Millisecond
+	// MaxHandOver is the longest time over which a stopping replica ends its links.
+	MaxHandOver = 20 * time.Second
+)
+
+type linkStream = onboardingv1.OnboardingService_LinkServer
+
+// Link implements the protocol's call of that name.
+func (s *Server) Link(stream linkStream) error {
+	ctx := stream.Context()
+	in := newInbox(ctx, stream.Recv)
+	from, err := greet(s, in, func(challenge *onboardingv1.Challenge) error {
+		return stream.Send(&onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_Challenge{Challenge: challenge}})
+	})
+	if err == nil {
+		err = s.link(stream, in, from)
+	}
+	return s.refuse(ctx, from, err)
+}
+
+func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], from *stranger) error {
+	// The state comes first, so that a host whose state is refused spends no token.
+	state, err := checkState(in.next(helloTimeout, nil).GetState())
+	if err != nil {
+		return err
+	}
+	enrollment, err := s.enrol(stream.Context(), from)
+	if err != nil {
+		return err
+	}
+	front.Admit(stream.Context())
+	session, err := s.Registry.Attach(enrollment, from.hello, from.source, state)
+	if err != nil {
+		return err
+	}
+	s.logged.Remove(enrol.Fingerprint(from.hello.GetPublicKey()))
+	s.Log.Info("admitted a host", "audit", "admit", "group", from.group(), "host", enrollment.Spec.Host, "source", from.source)
+	s.Metrics.Admissions.WithLabelValues(enrol.Kind(enrollment.Spec.Identity)).Inc()
+	s.Metrics.Links.Inc()
+	defer s.Metrics.Links.Dec()
+	if enrollment.Spec.Cloud != nil {
+		go s.Enroller.Recheck(stream.Context(), enrollment.Name, s.CloudRecheck)
+	}
+	from.evidence = nil
+
+	held := &heldLink{Server: s, stream: stream, session: session, host: enrollment.Spec.Host}
+	ending, err := held.run(in)
+	s.Registry.Detach(session, ending)
+	return err
+}
+
+// enrol gives a join its turn.
+func (s *Server) enrol(ctx context.Context, from *stranger) (*onboarding.Enrollment, error) {
+	select {
+	case <-s.stopping:
+		return nil, moving()
+	default:
+	}
+	if !s.Replica.InTouch() {
+		return nil, outOfTouch()
+	}
+	places := s.returning
+	if _, err := s.Enroller.Current(ctx, from.hello.GetPublicKey(), from.group()); err != nil {
+		if places = s.arriving; !s.newKeys.Allow() {
+			return nil, busy("the plane has too many new hosts at once")
+		}
+	}
+	waiting, cancel := context.WithTimeout(ctx, joinWait)
+	defer cancel()
+	if places.Acquire(waiting, 1) != nil {
+		return nil, busy("the plane has too many joins at once")
+	}
+	defer places.Release(1)
+
+	ctx, cancel = context.WithTimeout(ctx, joinTimeout)
+	defer cancel()
+	return s.Enroller.Enrol(ctx, enrol.Join{
+		PlaneName: from.hello.GetPlaneName(), Digest: from.digest, Key: from.hello.GetPublicKey(),
+		Group: from.group(), Evidence: from.evidence, Source: from.source,
+	})
+}
+
+func moving() *onboardingv1.Refusal {
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "none is needed; the agent moves to another", "this replica of the plane is stopping")
+}
+
+func outOfTouch() *onboardingv1.Refusal {
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "check the cluster; the agent keeps retrying", "the plane cannot reach the Kubernetes API")
+}
+
+// heldLink is a link whose host has been admitted.
+type heldLink struct {
+	*Server
+	stream  linkStream
+	session *registry.Session
+	host    string
+	roots   []byte
+}
+
+func (l *heldLink) run(in inbox[*onboardingv1.LinkRequest]) (registry.Ending, error) {
+	lastHeard := time.Now()
+	silence := time.NewTimer(3 * l.Heartbeat)
+	defer silence.Stop()
+	pace := rate.NewLimiter(messageRate, messageBurst)
+	stopping, handOver := l.stopping, (<-chan time.Time)(nil)
+
+	for err := l.welcome(); ; {
+		if refusal := onboardingv1.RefusalOf(err); refusal != nil {
+			return registry.Ending{}, refusal
+		} else if err != nil {
+			return registry.Ending{LastHeard: lastHeard}, nil
+		}
+		select {
+		case message, open := <-in.messages:
+			if !open {
+				return registry.Ending{LastHeard: time.Now()}, nil
+			}
+			lastHeard = time.Now()
+			err = errors.Join(pace.Wait(in.ctx), l.hear(message))
+			silence.Reset(3 * l.Heartbeat)
+		case <-l.session.Pending():
+			err = l.deliver(l.session.Take())
+		case <-silence.C:
+			return registry.Ending{Silent: true, LastHeard: lastHeard}, busy("the plane heard nothing from the host for %s", 3*l.Heartbeat)
+		case <-stopping:
+			spread := min(time.Duration(l.Registry.Sessions()+1)*handOverPace, MaxHandOver)
+			stopping, handOver = nil, time.After(rand.N(spread)) //nolint:gosec // Jitter.
+		case <-handOver:
+			err = moving()
+		}
+	}
+}
+
+func (l *heldLink) hear(message *onboardingv1.LinkRequest) error {
+	switch {
+	case message.GetState() != nil:
+		state, err := checkState(message.GetState())
+		if err == nil {
+			l.Registry.Report(l.session, state)
+		}
+		return err
+	case message.GetHeartbeat() == nil:
+		// From a newer agent, perhaps.
+		return nil
+	case !l.Replica.InTouch():
+		// The other replicas take this one for dead, and would withdraw its hosts.
+		return outOfTouch()
+	case !bytes.Equal(l.roots, l.TrustBundle()):
+		return l.welcome()
+	default:
+		return l.send(&onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_Heartbeat{Heartbeat: &onboardingv1.Heartbeat{Time: timestamppb.Now()}}})
+	}
+}
+
+func (l *heldLink) welcome() error {
+	l.roots = l.TrustBundle()
+	return l.send(&onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_Welcome{Welcome: &onboardingv1.Welcome{
+		HostName: l.host, HeartbeatInterval: durationpb.New(l.Heartbeat), PlaneRoots: l.roots, Replica: l.Replica.Name(),
+	}}})
+}
+
+func (l *heldLink) deliver(orders registry.Orders) error {
+	if orders.Refusal != nil {
+		return orders.Refusal
+	}
+	var messages []*onboardingv1.LinkResponse
+	for _, token := range orders.Tokens {
+		messages = append(messages, &onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_MeshToken{MeshToken: token}})
+	}
+	if orders.Boot != nil {
+		messages = append(messages, &onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_BootConfig{BootConfig: orders.Boot}})
+	}
+	if orders.Standing != nil {
+		messages = append(messages, &onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_Standing{Standing: orders.Standing}})
+	}
+	for _, message := range messages {
+		if err := l.send(message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// send gives up on a host that does not read, which would otherwise stay
+// connected in the records for as long as it liked.
+func (l *heldLink) send(message *onboardingv1.LinkResponse) error {
+	defer time.AfterFunc(3*l.Heartbeat, func() { front.Expel(l.stream.Context()) }).Stop()
+	return l.stream.Send(message)
+}

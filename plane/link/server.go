@@ -1,0 +1,136 @@
+// Package link is the plane's side of the protocol: it authenticates each
+// stream, and carries links, downloads and tunnels.
+package link
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/utils/lru"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/front"
+	"mesh.internal/onboarding/plane/metrics"
+	"mesh.internal/onboarding/plane/registry"
+	"mesh.internal/onboarding/plane/replica"
+	"mesh.internal/onboarding/plane/tunnel"
+)
+
+// The limits of one replica.
+const (
+	maxMessageSize    = 128 << 10
+	maxStreamsPerConn = 32
+	maxDownloads      = 32
+	// Enrolled hosts and new ones have separate places, so that new ones never delay enrolled ones.
+	maxJoins    = 128
+	joinWait    = 10 * time.Second
+	joinTimeout = 45 * time.Second
+	// newKeyRate bounds the attempts of unknown keys, each of which can cost a signature check and an API call.
+	newKeyRate  = 500
+	newKeyBurst = 2000
+)
+
+// Options are a server's parts and settings.
+type Options struct {
+	// Names are those by which hosts may know the plane.
+	Names       []string
+	TrustBundle func() []byte
+	// Heartbeat is the interval at which agents speak.
+	Heartbeat time.Duration
+	// CloudRecheck is the interval at which a connected cloud host is looked up again.
+	CloudRecheck time.Duration
+	Replica      *replica.Replica
+	Enroller     *enrol.Enroller
+	Registry     *registry.Registry
+	Router       *tunnel.Router
+	OpenPackage  OpenPackage
+	Metrics      *metrics.Metrics
+	Log          *slog.Logger
+}
+
+// Server implements the protocol.
+type Server struct {
+	onboardingv1.UnimplementedOnboardingServiceServer
+	Options
+
+	strangers           *front.Lobby
+	newKeys             *rate.Limiter
+	returning, arriving *semaphore.Weighted
+	downloads           *semaphore.Weighted
+	perHost             hostCounts
+	// stopping is closed when links must move to another replica.
+	stopping chan struct{}
+	// logged holds each key's last refusal, so that a retry logs nothing.
+	logged  *lru.Cache
+	logRate *rate.Limiter
+}
+
+// NewServer returns a server.
+func NewServer(options Options) *Server {
+	return &Server{
+		Options:   options,
+		strangers: front.NewLobby(front.MaxStrangers),
+		newKeys:   rate.NewLimiter(newKeyRate, newKeyBurst),
+		returning: semaphore.NewWeighted(maxJoins), arriving: semaphore.NewWeighted(maxJoins),
+		downloads: semaphore.NewWeighted(maxDownloads),
+		stopping:  make(chan struct{}),
+		logged:    lru.New(front.MaxStrangers), logRate: rate.NewLimiter(50, 1000),
+	}
+}
+
+// GRPC returns a gRPC server for connections on which TLS has already ended.
+func (s *Server) GRPC() *grpc.Server {
+	server := grpc.NewServer(
+		grpc.MaxRecvMsgSize(maxMessageSize), grpc.MaxHeaderListSize(8<<10), grpc.MaxConcurrentStreams(maxStreamsPerConn),
+		grpc.ConnectionTimeout(helloTimeout),
+		// TLS has its own read buffer, and a fixed window bounds what a peer can have in flight.
+		grpc.ReadBufferSize(0), grpc.StaticStreamWindowSize(maxMessageSize), grpc.StaticConnWindowSize(4*maxMessageSize),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute, Time: time.Minute, Timeout: 20 * time.Second}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+	)
+	onboardingv1.RegisterOnboardingServiceServer(server, s)
+	return server
+}
+
+// HandOver ends the links a few at a time, so that the other replicas can
+// keep up, and returns once their records are closed or ctx ends.
+func (s *Server) HandOver(ctx context.Context) {
+	close(s.stopping)
+	for s.Registry.Sessions() > 0 && ctx.Err() == nil {
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+// busy turns a host away, and spreads the return of all that are.
+func busy(format string, args ...any) *onboardingv1.Refusal {
+	refusal := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "none is needed; the agent keeps retrying", format, args...)
+	refusal.RetryAfter = durationpb.New(time.Second + rand.N(2*time.Second)) //nolint:gosec // Jitter.
+	return refusal
+}
+
+// refuse accounts for the error that ends a stream, and hides a fault of the cluster from the peer.
+func (s *Server) refuse(stream context.Context, from *stranger, err error) error {
+	if err == nil || stream.Err() != nil {
+		return stream.Err()
+	}
+	refusal := onboardingv1.RefusalOf(err)
+	if refusal == nil {
+		refusal = onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "see the plane's log; the agent keeps retrying", "the plane cannot answer now")
+	}
+	s.Metrics.Refusals.WithLabelValues(refusal.GetReason().String()).Inc()
+	key := enrol.Fingerprint(from.hello.GetPublicKey())
+	if last, _ := s.logged.Get(key); last != refusal.GetReason() && s.logRate.Allow() {
+		s.logged.Add(key, refusal.GetReason())
+		s.Log.Info("refused a host", "audit", "refuse", "reason", refusal.GetReason().String(), "error", err.Error(),
+			"group", from.group(), "key", key, "source", from.source)
+	}
+	return refusal
+}

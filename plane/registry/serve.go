@@ -1,0 +1,247 @@
+package registry
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"time"
+
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/admit"
+	"mesh.internal/onboarding/plane/boot"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/kube"
+)
+
+const (
+	// recheck is the pause before another look at a problem that no event announces the end of.
+	recheck     = 2 * time.Second
+	maxWarnings = 16
+)
+
+// hostView is a connected host and what the cluster holds of it.
+type hostView struct {
+	session    *Session
+	state      *onboardingv1.HostState
+	enrollment *onboarding.Enrollment
+	group      *networkingv1.WorkloadGroup
+	record     *registration.WorkloadAutoRegistration
+	entry      *networkingv1.WorkloadEntry
+	warnings   []string
+}
+
+// serve reconciles a connected host. A refusal among its errors ends the link.
+func (r *Registry) serve(ctx context.Context, session *Session, state *onboardingv1.HostState) (again time.Duration, err error) {
+	h := &hostView{session: session, state: state, enrollment: new(onboarding.Enrollment), group: new(networkingv1.WorkloadGroup)}
+	if state.GetLeaving() {
+		return 0, r.leave(ctx, session, state)
+	}
+	if err := r.view(ctx, h); err != nil {
+		return 0, err
+	}
+	if err := r.readmit(ctx, h); err != nil {
+		return 0, err
+	}
+	return r.register(ctx, h)
+}
+
+func (r *Registry) view(ctx context.Context, h *hostView) (err error) {
+	if _, err := r.Cluster.FindFresh(ctx, client.ObjectKey{Namespace: r.Namespace, Name: h.session.enrollment}, h.enrollment); err != nil {
+		return err
+	}
+	if !bytes.Equal(h.enrollment.Spec.PublicKey, h.session.hello.GetPublicKey()) || hostKey(h.enrollment) != h.session.key {
+		return enrol.NotEnrolled()
+	}
+	if h.entry, err = r.readEntry(ctx, h.session.key); err != nil {
+		return err
+	}
+	if h.record, err = r.claimable(ctx, h.session, h.enrollment.Spec.Identity); err != nil {
+		return err
+	}
+	if refusal := enrol.Barred(h.enrollment); refusal != nil {
+		return cmp.Or(r.remove(ctx, h.record), error(refusal))
+	}
+	groupKey := client.ObjectKey{Namespace: h.enrollment.Spec.Namespace, Name: h.enrollment.Spec.Group}
+	if found, err := r.Cluster.FindFresh(ctx, groupKey, h.group); err != nil {
+		return err
+	} else if !found || h.group.DeletionTimestamp != nil {
+		return enrol.GroupMissing(groupKey)
+	}
+	return nil
+}
+
+// leave removes a host that is going away.
+func (r *Registry) leave(ctx context.Context, session *Session, state *onboardingv1.HostState) error {
+	enrollment := new(onboarding.Enrollment)
+	if _, err := kube.Find(ctx, r.Cluster, client.ObjectKey{Namespace: r.Namespace, Name: session.enrollment}, enrollment); err != nil {
+		return err
+	}
+	// Having removed its registration, the session no longer holds one.
+	session.claimed = false
+	record, err := r.claimable(ctx, session, enrollment.Spec.Identity)
+	if err != nil {
+		return err
+	}
+	if err := r.remove(ctx, record); err != nil {
+		return err
+	}
+	// A host cannot shed what an operator has decided about it.
+	if spec := enrollment.Spec; state.GetForget() && bytes.Equal(spec.PublicKey, session.hello.GetPublicKey()) && !spec.Cordoned && !spec.Evicted {
+		if err := r.Cluster.Delete(ctx, enrollment, client.Preconditions{ResourceVersion: &enrollment.ResourceVersion}); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	session.sendStanding(&onboardingv1.Standing{Sequence: state.GetSequence(), Health: &onboardingv1.Health{Reason: "Left"}})
+	return nil
+}
+
+// readmit notes when policy stops or starts admitting a host. The janitor acts on it.
+func (r *Registry) readmit(ctx context.Context, h *hostView) error {
+	spec := &h.enrollment.Spec
+	decision, err := r.Admitter.Admit(ctx, h.group, admit.Host{Identity: spec.Identity, Cloud: spec.Cloud})
+	if err != nil {
+		return err
+	}
+	refused := !decision.Admitted && !decision.Undecided
+	if refused {
+		h.warnings = append(h.warnings, "policy no longer admits the host, which will be removed: "+decision.Reason)
+	}
+	if refused == (spec.UnadmittedSince != nil) {
+		return nil
+	}
+	spec.UnadmittedSince = nil
+	if refused {
+		spec.UnadmittedSince = &metav1.Time{Time: time.Now()}
+		r.Events.Eventf(h.group, h.enrollment, corev1.EventTypeWarning, "NoLongerAdmitted", "Admit", "%s: %.700s", spec.Host, decision.Reason)
+	}
+	return r.Cluster.Update(ctx, h.enrollment)
+}
+
+// register writes a host's records and sends it what follows from them.
+func (r *Registry) register(ctx context.Context, h *hostView) (again time.Duration, err error) {
+	labels, refused := boot.HostLabels(h.group, h.state.GetLabels())
+	assigned, err := r.assign(ctx, h)
+	if err != nil {
+		return 0, err
+	}
+	record := h.record.DeepCopy()
+	record.Namespace, record.Name = h.session.key.Namespace, h.session.key.Name
+	record.Spec = recordSpec(h.enrollment, h.state, labels, assigned.inUse)
+	if err := r.own(record, h.group, h.group.Name, nil); err != nil {
+		return 0, err
+	}
+	address, objection, err := r.place(ctx, h, record.Spec.Registration)
+	if err != nil {
+		return 0, err
+	}
+	wrote, err := r.writeSpec(ctx, h.record, record)
+	if err != nil {
+		return 0, err
+	}
+	again = r.equip(ctx, h, &assigned, boot.Host{Name: record.Name, Address: address, Labels: labels})
+	if objection != nil {
+		again = recheck
+	}
+
+	h.warnings = append(h.warnings, refused...)
+	health := verdict(h, objection, assigned.problem)
+	r.describe(record, h, assigned, address, health)
+	wroteStatus, err := r.writeStatus(ctx, h.record.Status, record)
+	if err != nil {
+		return 0, err
+	}
+	h.session.claimed = true
+	if err := r.syncEntry(ctx, h.group, record, h.entry, wrote || wroteStatus); err != nil {
+		return 0, err
+	}
+	standing := &onboardingv1.Standing{Sequence: h.state.GetSequence(), Registered: true, Health: health, Warnings: record.Status.Warnings}
+	if sidecar := record.Status.Sidecar; sidecar.Permitted != "" {
+		standing.Permit = assigned.plan.Permit(sidecar.Permitted)
+	}
+	h.session.sendStanding(standing)
+	r.announce(h.record, record)
+	if wrote || wroteStatus {
+		r.Cluster.AwaitCache(ctx, record)
+	}
+	return again, nil
+}
+
+// place returns the address for a host's entry, or why it can have no entry.
+func (r *Registry) place(ctx context.Context, h *hostView, report registration.Report) (string, *onboardingv1.Health, error) {
+	if foreign(h.entry) {
+		return "", &onboardingv1.Health{Reason: "NameInUse", Message: "somebody else made a WorkloadEntry named " + h.entry.Name + "; delete it"}, nil
+	}
+	address, objection := chooseAddress(report, h.session.source)
+	if objection != nil {
+		return "", objection, nil
+	}
+	if objection, err := r.takeAddress(ctx, h, address); objection != nil || err != nil {
+		return "", objection, err
+	}
+	if cloud := h.enrollment.Spec.Cloud; cloud != nil && cloud.LookedUp && !cloudConfirms(h.enrollment, address) {
+		h.warnings = append(h.warnings, "the cloud's API does not list address "+address+" for this host")
+	}
+	return address, nil, nil
+}
+
+// verdict decides whether a connected host gets traffic.
+func verdict(h *hostView, objection *onboardingv1.Health, bootProblem string) *onboardingv1.Health {
+	last := healthOf(h.record)
+	switch {
+	case objection != nil:
+		return objection
+	case h.enrollment.Spec.Cordoned:
+		return cordoned()
+	case bootProblem != "" && !h.state.GetHealth().GetHealthy() && h.state.GetSidecar().GetGeneration() == "":
+		return &onboardingv1.Health{Reason: "NoBootConfig", Message: bootProblem}
+	case h.state.GetHealth() != nil:
+		return h.state.GetHealth()
+	default:
+		// A restarted agent has yet to probe. Nothing changes until it has.
+		return last
+	}
+}
+
+func cordoned() *onboardingv1.Health {
+	return &onboardingv1.Health{Reason: "Cordoned", Message: "an operator cordoned the host; undo that with `onboarding-plane uncordon`"}
+}
+
+// describe fills in the status of a connected host's registration.
+func (r *Registry) describe(record *registration.WorkloadAutoRegistration, h *hostView, assigned assignment, address string, health *onboardingv1.Health) {
+	now := time.Now()
+	status := &record.Status
+	status.ActiveAgentConnection = &registration.AgentConnection{
+		ConnectedTo: r.Replica.Name(), Since: &metav1.MicroTime{Time: h.session.since}, Instance: h.session.hello.GetInstance(),
+	}
+	status.LastSeen, status.Machine, status.Address = nil, h.session.hello.GetMachine(), address
+	status.MeshRoots, status.PlaneRoots = h.state.GetMeshRoots(), h.state.GetPlaneRoots()
+	status.Warnings = h.warnings[:min(len(h.warnings), maxWarnings)]
+	status.BrakeReleased = status.BrakeReleased && h.enrollment.Spec.UnadmittedSince != nil
+	status.Sidecar = assigned.status
+	setCondition(record, registration.ConditionAgentConnected, true, "ConnectionEstablished", "", now)
+	SetHealth(record, health, now)
+}
+
+// announce makes an event when a host has a fault, and when it recovers. An ordinary start or stop makes none.
+func (r *Registry) announce(before, after *registration.WorkloadAutoRegistration) {
+	faulty := func(health *onboardingv1.Health) bool {
+		switch health.GetReason() {
+		case "Starting", "Installing", "AwaitingProbe", "Leaving", "Switching":
+			return false
+		}
+		return !health.GetHealthy()
+	}
+	switch was, is := healthOf(before), healthOf(after); {
+	case faulty(is) && is.GetReason() != was.GetReason():
+		r.Events.Eventf(after, nil, corev1.EventTypeWarning, is.GetReason(), "Withdraw", "%.900s", is.GetMessage())
+	case faulty(was) && is.GetHealthy():
+		r.Events.Eventf(after, nil, corev1.EventTypeNormal, "Recovered", "Serve", "the host is serving again")
+	}
+}

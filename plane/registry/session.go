@@ -1,0 +1,128 @@
+package registry
+
+import (
+	"crypto/sha256"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/types"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+)
+
+// Session is one link as the registry sees it: what the host last said, and
+// what it has yet to be told.
+type Session struct {
+	key        types.NamespacedName
+	enrollment string
+	hello      *onboardingv1.Hello
+	source     netip.Addr
+	since      time.Time
+	pending    chan struct{}
+
+	// Only the reconciler of the session's key uses these.
+	claimed  bool
+	sentBoot [sha256.Size]byte
+	standing *onboardingv1.Standing
+	// The tokens sent since the host's last state, which does not list them yet.
+	sentTokens  []*onboardingv1.MeshToken
+	tokensAfter uint64
+
+	mu     sync.Mutex
+	state  *onboardingv1.HostState
+	orders Orders
+	ending *Ending
+}
+
+// Orders are the messages that wait for a host. A newer one replaces an older of its kind.
+type Orders struct {
+	Tokens   []*onboardingv1.MeshToken
+	Boot     *onboardingv1.BootConfig
+	Standing *onboardingv1.Standing
+	// Refusal ends the link.
+	Refusal *onboardingv1.Refusal
+}
+
+// Ending is how a link ended.
+type Ending struct {
+	// Silent is true if the host stopped answering, and false if the link was closed.
+	Silent bool
+	// LastHeard is zero if the plane ended the link, which is no sign of a lost host.
+	LastHeard time.Time
+}
+
+func newSession(enrollment *onboarding.Enrollment, hello *onboardingv1.Hello, source netip.Addr, state *onboardingv1.HostState) *Session {
+	return &Session{
+		key: hostKey(enrollment), enrollment: enrollment.Name, hello: hello, source: source, state: state,
+		since: time.Now().Truncate(time.Microsecond), pending: make(chan struct{}, 1),
+	}
+}
+
+func hostKey(enrollment *onboarding.Enrollment) types.NamespacedName {
+	return types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Host}
+}
+
+// Pending signals that there are orders to take.
+func (s *Session) Pending() <-chan struct{} { return s.pending }
+
+// Take returns the waiting orders.
+func (s *Session) Take() Orders {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	orders := s.orders
+	s.orders = Orders{}
+	return orders
+}
+
+func (s *Session) snapshot() (*onboardingv1.HostState, *Ending) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state, s.ending
+}
+
+func (s *Session) order(change func(*Orders)) {
+	s.mu.Lock()
+	change(&s.orders)
+	s.mu.Unlock()
+	select {
+	case s.pending <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Session) refuse(refusal *onboardingv1.Refusal) {
+	s.order(func(o *Orders) { o.Refusal = refusal })
+}
+
+// sendBoot remembers only a digest, since a replica holds thousands of sessions.
+func (s *Session) sendBoot(config *onboardingv1.BootConfig) {
+	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(config)
+	if digest := sha256.Sum256(encoded); digest != s.sentBoot {
+		s.sentBoot = digest
+		s.order(func(o *Orders) { o.Boot = config })
+	}
+}
+
+func (s *Session) sendStanding(standing *onboardingv1.Standing) {
+	if !proto.Equal(standing, s.standing) {
+		s.standing = standing
+		s.order(func(o *Orders) { o.Standing = standing })
+	}
+}
+
+func (s *Session) sendToken(token *onboardingv1.MeshToken) {
+	s.sentTokens = append(s.sentTokens, token)
+	s.order(func(o *Orders) { o.Tokens = append(o.Tokens, token) })
+}
+
+// heldTokens returns the tokens that the host has, or is about to have.
+func (s *Session) heldTokens(state *onboardingv1.HostState) []*onboardingv1.MeshToken {
+	if state.GetSequence() != s.tokensAfter {
+		s.sentTokens, s.tokensAfter = nil, state.GetSequence()
+	}
+	return slices.Concat(state.GetMeshTokens(), s.sentTokens)
+}

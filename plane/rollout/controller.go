@@ -1,0 +1,213 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"mesh.internal/onboarding/plane/boot"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kube"
+	"mesh.internal/onboarding/plane/metrics"
+	"mesh.internal/onboarding/plane/naming"
+	"mesh.internal/onboarding/plane/replica"
+)
+
+// settle gathers the changes of many hosts into one pass over their namespace.
+const settle = 500 * time.Millisecond
+
+// Controller hands out permits and keeps the status of rollouts. All that it
+// knows is in the cluster, so a new leader carries on where the last stopped.
+type Controller struct {
+	Cluster kube.Cluster
+	Source  *boot.Source
+	Replica *replica.Replica
+	Events  events.EventRecorder
+	Metrics *metrics.Metrics
+}
+
+// Setup adds the controller to a manager. It reconciles a namespace at a time.
+func (c *Controller) Setup(mgr manager.Manager) error {
+	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+	soon := func(object client.Object, q queue) { q.AddAfter(namespaceOf(object), settle) }
+	changed := handler.Funcs{
+		CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { soon(e.Object, q) },
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) { soon(e.ObjectNew, q) },
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, q queue) { soon(e.Object, q) },
+	}
+	return builder.ControllerManagedBy(mgr).Named("rollout").
+		Watches(&onboarding.SidecarRollout{}, changed).
+		Watches(&networkingv1.WorkloadGroup{}, changed).
+		Watches(&registration.WorkloadAutoRegistration{}, changed).
+		WatchesRawSource(c.Replica.Elections(c.namespaces)).
+		Complete(c)
+}
+
+func namespaceOf(object client.Object) reconcile.Request {
+	return reconcile.Request{NamespacedName: client.ObjectKey{Name: object.GetNamespace()}}
+}
+
+func (c *Controller) namespaces(ctx context.Context) (requests []reconcile.Request) {
+	var groups networkingv1.WorkloadGroupList
+	// The cache fails only while the plane stops.
+	_ = c.Cluster.List(ctx, &groups, client.UnsafeDisableDeepCopy)
+	for _, group := range groups.Items {
+		requests = append(requests, namespaceOf(group))
+	}
+	return requests
+}
+
+// Reconcile takes one step in each group of a namespace.
+func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	if !c.Replica.Leading() {
+		c.Metrics.Rollouts.Reset()
+		return reconcile.Result{}, nil
+	}
+	var groups networkingv1.WorkloadGroupList
+	var rollouts onboarding.SidecarRolloutList
+	var records registration.WorkloadAutoRegistrationList
+	in := client.InNamespace(request.Name)
+	if err := errors.Join(c.Cluster.List(ctx, &groups, in), c.Cluster.List(ctx, &rollouts, in),
+		c.Cluster.List(ctx, &records, in, client.UnsafeDisableDeepCopy)); err != nil {
+		return reconcile.Result{}, err
+	}
+	members := map[string][]*registration.WorkloadAutoRegistration{}
+	for i := range records.Items {
+		label := records.Items[i].Labels[kube.GroupLabel]
+		members[label] = append(members[label], &records.Items[i])
+	}
+	var errs []error
+	statuses := map[string]onboarding.GroupRollout{}
+	c.Metrics.Rollouts.DeletePartialMatch(map[string]string{"namespace": request.Name})
+	for _, group := range groups.Items {
+		status, err := c.advance(ctx, group, governing(rollouts.Items, group.Name), members[naming.LabelValue(group.Name)])
+		statuses[group.Name], errs = status, append(errs, err)
+	}
+	for i := range rollouts.Items {
+		rollout := &rollouts.Items[i]
+		if status := summarise(rollout, rollouts.Items, statuses); !equality.Semantic.DeepEqual(status, rollout.Status) {
+			rollout.Status = status
+			errs = append(errs, c.Cluster.Status().Update(ctx, rollout))
+		}
+	}
+	// A conflict comes with the event that leads to the next pass.
+	errs = slices.DeleteFunc(errs, func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) })
+	return reconcile.Result{}, errors.Join(errs...)
+}
+
+func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGroup, rollout *onboarding.SidecarRollout,
+	records []*registration.WorkloadAutoRegistration,
+) (onboarding.GroupRollout, error) {
+	status := onboarding.GroupRollout{Name: group.Name}
+	if rollout != nil {
+		status = groupStatus(rollout, group.Name)
+	}
+	template, invalid := c.Source.Template(ctx, group)
+	if invalid != nil {
+		status.Phase, status.Message = onboarding.RolloutBlocked, invalid.Error()
+		return status, nil //nolint:nilerr // It is in the status, and no retry mends it.
+	}
+	plan := newPlan(rollout, group.Name, template.Image)
+	generation := template.Generation(plan.Release())
+
+	hosts := make([]host, len(records))
+	byName := make(map[string]*registration.WorkloadAutoRegistration, len(records))
+	for i, record := range records {
+		byName[record.Name] = record
+		hosts[i] = host{
+			name:      record.Name,
+			connected: record.Status.ActiveAgentConnection != nil,
+			healthy:   record.Status.Condition(registration.ConditionHealthy).Status == metav1.ConditionTrue,
+			sidecar:   record.Status.Sidecar,
+		}
+	}
+	var permits []string
+	permits, status.RolloutProgress = plan.step(generation, hosts)
+	status = withVersions(status, plan.Version, records)
+
+	stuck := c.Metrics.Rollouts.WithLabelValues(group.Namespace, group.Name)
+	if status.Phase == onboarding.RolloutHalted || status.Phase == onboarding.RolloutBlocked {
+		stuck.Set(1)
+		c.Events.Eventf(group, nil, corev1.EventTypeWarning, "SidecarChange"+string(status.Phase), generation, "%.900s", status.Message)
+	}
+	for _, name := range permits {
+		record := byName[name].DeepCopy()
+		record.Status.Sidecar.Permitted = generation
+		if err := c.Cluster.Status().Update(ctx, record); err != nil {
+			return status, err
+		}
+		// The next pass must count this permit.
+		c.Cluster.AwaitCache(ctx, record)
+	}
+	return status, nil
+}
+
+// withVersions keeps track of the version for new hosts and the one for an undo.
+func withVersions(status onboarding.GroupRollout, target string, records []*registration.WorkloadAutoRegistration) onboarding.GroupRollout {
+	status.Version = target
+	if status.ProvenVersion == "" {
+		count := map[string]int{}
+		for _, record := range records {
+			if sidecar := record.Status.Sidecar; sidecar.Running != "" && !sidecar.OnTrial {
+				count[record.Spec.Registration.Sidecar.Istio.Version]++
+			}
+		}
+		for _, version := range slices.Sorted(maps.Keys(count)) {
+			if count[version] > count[status.ProvenVersion] {
+				status.ProvenVersion = version
+			}
+		}
+	}
+	if target == "" || status.ProvenVersion == target {
+		return status
+	}
+	status.PreviousVersion = status.ProvenVersion
+	if status.Phase == onboarding.RolloutComplete {
+		status.ProvenVersion = target
+	}
+	return status
+}
+
+// summarise returns a rollout's status, given that of each group of its namespace.
+func summarise(rollout *onboarding.SidecarRollout, all []onboarding.SidecarRollout, groups map[string]onboarding.GroupRollout) onboarding.SidecarRolloutStatus {
+	severity := []onboarding.RolloutPhase{"", onboarding.RolloutComplete, onboarding.RolloutProgressing, onboarding.RolloutPaused, onboarding.RolloutBlocked, onboarding.RolloutHalted}
+	summary := onboarding.SidecarRolloutStatus{ObservedGeneration: rollout.Generation}
+	for _, name := range rollout.Spec.Groups {
+		group, exists := groups[name]
+		problem := ""
+		if winner := governing(all, name); winner.Name != rollout.Name {
+			problem = fmt.Sprintf("the older rollout %s also names the group, and wins; delete one of them", winner.Name)
+		} else if !exists {
+			problem = "there is no such WorkloadGroup"
+		}
+		if problem != "" {
+			group = onboarding.GroupRollout{Name: name, RolloutProgress: onboarding.RolloutProgress{Phase: onboarding.RolloutBlocked, Message: problem}}
+		}
+		summary.Groups = append(summary.Groups, group)
+		summary.Hosts += group.Hosts
+		summary.Updated += group.Updated
+		if slices.Index(severity, group.Phase) > slices.Index(severity, summary.Phase) {
+			summary.Phase, summary.Message = group.Phase, name+": "+cmp.Or(group.Message, string(group.Phase))
+		}
+	}
+	return summary
+}

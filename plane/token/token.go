@@ -1,0 +1,120 @@
+// Package token makes, revokes and spends join tokens.
+package token
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"mesh.internal/onboarding/api/jointoken"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/api/roots"
+	"mesh.internal/onboarding/plane/authority"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+)
+
+// Terms are what a new token allows.
+type Terms struct {
+	Group  types.NamespacedName
+	TTL    time.Duration
+	Uses   int32
+	Ranges []netip.Prefix
+}
+
+// Create stores a token, and returns the record with the text to give to hosts.
+func Create(ctx context.Context, cluster client.Writer, plane authority.Advertisement, terms Terms) (*onboarding.JoinToken, string, error) {
+	if terms.TTL <= 0 || terms.Uses < 1 {
+		return nil, "", fmt.Errorf("a token needs a lifetime above 0 and at least one use, not %s and %d", terms.TTL, terms.Uses)
+	}
+	content := &onboardingv1.JoinToken{
+		Endpoint: plane.Endpoint,
+		Group:    &onboardingv1.GroupName{Namespace: terms.Group.Namespace, Name: terms.Group.Name},
+		Id:       strings.ToLower(rand.Text()[:10]),
+		Secret:   make([]byte, jointoken.SecretSize),
+	}
+	_, _ = rand.Read(content.Secret)
+	if len(plane.TrustBundle) > 0 {
+		certificates, err := roots.Parse(plane.TrustBundle)
+		if err != nil {
+			return nil, "", fmt.Errorf("cannot use the plane's trust bundle: %w", err)
+		}
+		for _, root := range certificates {
+			if plane.PresentsRoot {
+				content.CaPins = append(content.CaPins, jointoken.Pin(root))
+			} else {
+				content.CaCertificates = append(content.CaCertificates, root.Raw)
+			}
+		}
+	}
+	text, err := jointoken.Format(content)
+	if err != nil {
+		return nil, "", err
+	}
+	if _, err := jointoken.Parse(text); err != nil {
+		return nil, "", fmt.Errorf("hosts could not read the token; keep only the plane's own roots in its trust bundle: %w", err)
+	}
+	record := &onboarding.JoinToken{
+		ObjectMeta: metav1.ObjectMeta{Namespace: terms.Group.Namespace, Name: content.GetId()},
+		Spec: onboarding.JoinTokenSpec{
+			Group:      terms.Group.Name,
+			SecretHash: hash(content.GetSecret()),
+			ExpiresAt:  metav1.NewTime(time.Now().Add(terms.TTL)),
+			Uses:       terms.Uses,
+		},
+	}
+	for _, allowed := range terms.Ranges {
+		record.Spec.AllowedRanges = append(record.Spec.AllowedRanges, allowed.Masked().String())
+	}
+	if err := cluster.Create(ctx, record); err != nil {
+		return nil, "", fmt.Errorf("cannot store the token: %w", err)
+	}
+	return record, text, nil
+}
+
+// Revoke stops a token from enrolling more hosts.
+func Revoke(ctx context.Context, cluster client.Writer, name types.NamespacedName) error {
+	record := &onboarding.JoinToken{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}}
+	if err := cluster.Patch(ctx, record, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"revoked":true}}`))); err != nil {
+		return fmt.Errorf("cannot revoke token %s (see `onboarding-plane token list`): %w", name, err)
+	}
+	return nil
+}
+
+// State is whether a token can still enrol a host.
+type State string
+
+// The values of State.
+const (
+	Usable  State = "Usable"
+	Spent   State = "Spent"
+	Expired State = "Expired"
+	Revoked State = "Revoked"
+)
+
+// StateOf returns a token's state at a time.
+func StateOf(record *onboarding.JoinToken, now time.Time) State {
+	switch {
+	case record.Spec.Revoked:
+		return Revoked
+	case record.Status.Used >= record.Spec.Uses:
+		return Spent
+	case !now.Before(record.Spec.ExpiresAt.Time):
+		return Expired
+	default:
+		return Usable
+	}
+}
+
+func hash(secret []byte) string {
+	sum := sha256.Sum256(secret)
+	return hex.EncodeToString(sum[:])
+}
