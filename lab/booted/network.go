@@ -96,6 +96,13 @@ func freeGateway(ctx context.Context) (netip.Addr, error) {
 	return netip.Addr{}, errors.New("this machine has routes to all of 10.0.0.0/8")
 }
 
+// NextAddress is the address that the next host to boot will have.
+func (n *Network) NextAddress() netip.Addr {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.last.Next()
+}
+
 // plug returns a new namespace whose eth0 is on the network.
 func (n *Network) plug(ctx context.Context) (namespace, netip.Addr, error) {
 	n.mu.Lock()

@@ -25,7 +25,7 @@ const (
 	most      = "advertise.host=fd00::1,advertise.port=443,advertise.aliases={old.example.com},allNamespaces=true," +
 		"advertise.trustBundle=-----BEGIN CERTIFICATE-----,tls.secretName=tls,identity.aws.accounts={012345678901}," +
 		"istio.addresses={canary=istiod.example.com:15012},sidecarVolume.persistentVolumeClaim.claimName=sidecars," +
-		"clusterName=east,extraArgs={--lost-after=10s},image.pullSecrets={registry},podLabels.team=mesh"
+		"clusterName=east,identitySecret=clouds,extraArgs={--lost-after=10s},image.pullSecrets={registry},podLabels.team=mesh"
 )
 
 func helm(t *testing.T, args ...string) (string, error) {

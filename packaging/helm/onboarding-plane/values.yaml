@@ -38,6 +38,8 @@ defaultMode: transparent
 
 # The cloud accounts and OIDC issuers to trust: the content of --identity-config.
 identity: {}
+# A Secret with the credential files that `identity` names, mounted at /etc/onboarding-plane/credentials.
+identitySecret: ""
 
 # A volume, in a pod's own syntax, that holds istio-sidecar packages for hosts
 # to download. Without one, each host needs that package installed.

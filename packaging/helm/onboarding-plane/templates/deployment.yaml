@@ -119,6 +119,9 @@ spec:
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /etc/onboarding-plane/tls, readOnly: true}
             {{- end }}
+            {{- if .Values.identitySecret }}
+            - {name: credentials, mountPath: /etc/onboarding-plane/credentials, readOnly: true}
+            {{- end }}
             {{- if .Values.sidecarVolume }}
             - {name: sidecars, mountPath: /var/lib/onboarding-plane/sidecars, readOnly: true}
             {{- end }}
@@ -132,6 +135,10 @@ spec:
         {{- end }}
         {{- with .Values.tls.secretName }}
         - name: tls
+          secret: {secretName: {{ quote . }}, defaultMode: 288}
+        {{- end }}
+        {{- with .Values.identitySecret }}
+        - name: credentials
           secret: {secretName: {{ quote . }}, defaultMode: 288}
         {{- end }}
         {{- with .Values.sidecarVolume }}
