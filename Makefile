@@ -1,6 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X main.version=$(VERSION)
-CRDS := packaging/helm/onboarding-plane/crds
+CRDS := packaging/helm/onboarding-plane/definitions
 
 # $(call tool,NAME) is the path of a pinned tool, which is built on first use.
 tool = "$$(go run ./lab/cmd/find $(1))"

@@ -95,7 +95,7 @@ func (c *Cluster) installCRDs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ours, err := filepath.Glob(filepath.Join(checkout, Chart, "crds", "*.yaml"))
+	ours, err := filepath.Glob(filepath.Join(checkout, Chart, "definitions", "*.yaml"))
 	if err != nil {
 		return err
 	}
