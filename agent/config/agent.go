@@ -64,6 +64,8 @@ type Capture struct {
 type DNS struct {
 	Enabled   bool   `json:"enabled"`
 	HostsFile string `json:"hostsFile"`
+	// ExtraDomains are domains, beside the cluster's, whose names belong to the mesh.
+	ExtraDomains []string `json:"extraDomains,omitempty"`
 }
 
 // AgentSettings holds the limits on plugin runs.
@@ -121,6 +123,9 @@ func parseAgent(origin, text string) (Agent, error) {
 	}
 	d.requireItems("capture.excludeUsers", a.Capture.ExcludeUsers)
 	d.requireAbsolute("dns.hostsFile", a.DNS.HostsFile)
+	for i, domain := range a.DNS.ExtraDomains {
+		d.require(dnsName.MatchString(domain), index("dns.extraDomains", i), quote(domain)+" is not a domain; write one in lower case with no wildcard, such as mesh.example.com")
+	}
 	return a, d.err
 }
 

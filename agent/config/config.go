@@ -106,7 +106,7 @@ func (in input) read() (origin string, raw []byte, err error) {
 	if named {
 		origin = in.file
 	}
-	file, err := os.Open(origin) //nolint:gosec // The host's owner names it.
+	file, err := os.Open(origin)
 	if !named && errors.Is(err, fs.ErrNotExist) {
 		return origin, nil, nil
 	}

@@ -65,7 +65,7 @@ capture:
   excludeOutboundRanges: [10.1.2.3/16, "fd00::1"]
   excludeInterfaces: [docker0]
   excludeUsers: [backup, 1001]
-dns: {enabled: false, hostsFile: /tmp/hosts}
+dns: {enabled: false, hostsFile: /tmp/hosts, extraDomains: [mesh.example.com]}
 settings:
   connection:
     timeout: 2m

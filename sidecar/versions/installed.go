@@ -48,7 +48,7 @@ func Installed(ctx context.Context, root string) (Sidecar, error) {
 
 // recordedVersion is empty if dpkg has no readable record of the package.
 func recordedVersion(root string) string {
-	status, err := os.Open(filepath.Join(root, "var/lib/dpkg/status")) //nolint:gosec // The host's owner names the root.
+	status, err := os.Open(filepath.Join(root, "var/lib/dpkg/status"))
 	if err != nil {
 		return ""
 	}
@@ -66,7 +66,7 @@ func reportedVersion(ctx context.Context, pilotAgent string) (string, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, pilotAgent, "version", "--output", "json") //nolint:gosec // The host's owner installed it.
+	cmd := exec.CommandContext(ctx, pilotAgent, "version", "--output", "json")
 	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", []string{}, time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: as.Credential()}
 	out, err := cmd.Output()

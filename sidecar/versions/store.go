@@ -120,7 +120,7 @@ func install(ctx context.Context, dir string, pkg *onboardingv1.Package, open Op
 	if err := makeDirectory(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(dir+downloadSuffix, os.O_RDWR|os.O_CREATE, 0o600) //nolint:gosec // The name was checked.
+	file, err := os.OpenFile(dir+downloadSuffix, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ func unpack(ctx context.Context, pkg io.Reader, dir string) error {
 }
 
 func writeFile(path string, mode fs.FileMode, size int64, content io.Reader) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // The name is ours.
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func makeDirectory(dir string) error {
 }
 
 func syncDirectory(path string) error {
-	dir, err := os.Open(path) //nolint:gosec // The name is ours.
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
