@@ -1,0 +1,130 @@
+package capture
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+)
+
+// There is a table of this name for each family: one inet table would need Linux 5.2 for NAT.
+const tableName = "onboarding-agent"
+
+const (
+	chainPrerouting  = "prerouting"
+	chainOutput      = "output"
+	chainDelivered   = "delivered"
+	chainInbound     = "inbound"
+	chainOutbound    = "outbound"
+	chainToInbound   = "to-sidecar-inbound"
+	chainToOutbound  = "to-sidecar-outbound"
+	natPriority      = -110 // Ahead of the usual -100, so that no port forward lets plaintext past.
+	deliveryPriority = math.MaxInt16
+)
+
+// chain is what one chain holds, in the plan or in the kernel.
+type chain struct {
+	name string
+	// hook is the zero value for a chain that is only jumped to.
+	hook  hook
+	rules []rule
+}
+
+type hook struct {
+	kind     nftables.ChainType
+	number   nftables.ChainHook
+	priority nftables.ChainPriority
+	drops    bool
+}
+
+type rule []expr.Any
+
+func when(parts ...rule) rule { return slices.Concat(parts...) }
+
+func each[T any](items []T, match func(T) rule, then rule) []rule {
+	rules := make([]rule, len(items))
+	for i, item := range items {
+		rules[i] = when(match(item), then)
+	}
+	return rules
+}
+
+// plan returns one family's table. A chain comes after those that it jumps to.
+func plan(r Rules, f family) []chain {
+	chains := []chain{
+		{name: chainToInbound, rules: []rule{when(isTCP(), count(), redirectTo(inboundPort))}},
+		{name: chainToOutbound, rules: []rule{when(isTCP(), count(), redirectTo(outboundPort))}},
+		{name: chainInbound, rules: each(r.inboundPorts, toPort, goTo(chainToInbound))},
+		// What these count has passed every other firewall. See blockage.
+		{name: chainDelivered, hook: hook{kind: nftables.ChainTypeFilter, number: *nftables.ChainHookInput, priority: deliveryPriority}, rules: []rule{
+			when(toPort(inboundPort), opening(expr.CmpOpEq), count()),
+			when(toPort(outboundPort), opening(expr.CmpOpEq), count()),
+		}},
+	}
+	if r.Outbound {
+		chains = append(chains, chain{name: chainOutbound, rules: byDestination(r, f)})
+	}
+	return append(chains,
+		chain{name: chainPrerouting, hook: natHook(nftables.ChainHookPrerouting), rules: arriving(r)},
+		chain{name: chainOutput, hook: natHook(nftables.ChainHookOutput), rules: leaving(r, f)},
+	)
+}
+
+func natHook(number *nftables.ChainHook) hook {
+	return hook{kind: nftables.ChainTypeNAT, number: *number, priority: natPriority}
+}
+
+// onlyNewTCP spares connections that are older than the rules. If the host did
+// not track connections before, their next packet looks new to NAT.
+func onlyNewTCP() []rule {
+	return []rule{when(notTCP(), pass()), when(isTCP(), opening(expr.CmpOpNeq), pass())}
+}
+
+func arriving(r Rules) []rule {
+	rules := slices.Concat(
+		onlyNewTCP(),
+		each(r.exemptInterfaces, arrivesBy, pass()),
+		// What the host only forwards, as for its containers, is not the application's.
+		[]rule{when(toThisHost(), goTo(chainInbound))},
+	)
+	if r.Outbound {
+		rules = append(rules, each(r.virtualInterfaces, arrivesBy, goTo(chainOutbound))...)
+	}
+	return rules
+}
+
+func leaving(r Rules, f family) []rule {
+	rules := slices.Concat(
+		onlyNewTCP(),
+		[]rule{when(marked(), pass())},
+		each(r.exemptInterfaces, leavesBy, pass()),
+		[]rule{
+			// Envoy reaches the application from this address.
+			when(f.from(f.passthrough), pass()),
+			when(f.to(f.loopback), pass()),
+			// A call through the mesh that Envoy routes back to this host is inbound like any other.
+			when(leavesBy("lo"), ownedBy(r.proxyUID), goTo(chainInbound)),
+			when(leavesBy("lo"), pass()),
+			when(ownedBy(r.proxyUID), pass()),
+		},
+		each(r.exemptUsers, ownedBy, pass()),
+	)
+	if r.Outbound {
+		rules = append(rules, goTo(chainOutbound))
+	}
+	return rules
+}
+
+func byDestination(r Rules, f family) []rule {
+	own := func(ranges []netip.Prefix) []netip.Prefix {
+		return slices.DeleteFunc(slices.Clone(ranges), func(p netip.Prefix) bool { return p.Addr().Is4() != f.loopback.Addr().Is4() })
+	}
+	return slices.Concat(
+		each(r.exemptPorts, toPort, pass()),
+		each(own(r.exemptRanges), f.to, pass()),
+		each(r.outboundPorts, toPort, goTo(chainToOutbound)),
+		each(own(r.outboundRanges), f.to, goTo(chainToOutbound)),
+	)
+}

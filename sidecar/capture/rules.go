@@ -1,0 +1,176 @@
+// Package capture sends the host's connections through the sidecar, with
+// nftables tables of the agent's own. It changes no other table, replaces its
+// own in one transaction, and touches only new TCP connections.
+package capture
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"os/user"
+	"regexp"
+	"slices"
+	"strconv"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/sidecar/account"
+)
+
+// Where Envoy takes captured connections.
+const (
+	outboundPort = 15001
+	inboundPort  = 15006
+)
+
+// maxSettings keeps the rules within one netlink transaction.
+const maxSettings = 1024
+
+// Host is what the host decides about capture.
+type Host struct {
+	// ProxyUID is the sidecar's account.
+	ProxyUID uint32
+	// ProxyPorts are the sidecar's status and admin ports.
+	ProxyPorts []uint16
+	Exclusions Exclusions
+}
+
+// Exclusions add to the group's and to the built-in ones.
+type Exclusions struct {
+	ExcludeInboundPorts   []uint16
+	ExcludeOutboundPorts  []uint16
+	ExcludeOutboundRanges []netip.Prefix
+	ExcludeInterfaces     []string
+	// ExcludeUsers holds account names or user ids.
+	ExcludeUsers []string
+}
+
+// Rules says which connections are captured.
+type Rules struct {
+	// Outbound adds the outbound rules to the inbound ones. Once in the kernel
+	// they stay until Remove, so that a restart of the agent opens no gap.
+	Outbound bool
+
+	proxyUID   uint32
+	proxyPorts []uint16
+	// declared is whether the group names any inbound port, excluded or not.
+	declared          bool
+	inboundPorts      []uint16
+	outboundPorts     []uint16
+	outboundRanges    []netip.Prefix
+	virtualInterfaces []string
+
+	exemptPorts      []uint16
+	exemptRanges     []netip.Prefix
+	exemptInterfaces []string
+	exemptUsers      []uint32
+}
+
+// builtInPorts are DNS and DNS over TLS: names must resolve while the sidecar is down.
+func builtInPorts() []uint16 { return []uint16{53, 853} }
+
+func builtInRanges() []netip.Prefix {
+	return []netip.Prefix{
+		netip.MustParsePrefix("169.254.0.0/16"), // Link-local, which holds every cloud's metadata service.
+		netip.MustParsePrefix("fe80::/10"),
+		netip.MustParsePrefix("fd00:ec2::/32"),    // AWS's services over IPv6.
+		netip.MustParsePrefix("fd20:ce::254/128"), // GCP's metadata over IPv6.
+		netip.MustParsePrefix("168.63.129.16/32"), // Azure's platform address.
+	}
+}
+
+// NewRules checks the group's settings and joins them with the host's.
+func NewRules(group *onboardingv1.Capture, host Host) (Rules, error) {
+	var errs []error
+	own := host.Exclusions
+	ports := func(numbers []uint32) []uint16 { return convert(&errs, numbers, parsePort) }
+	ranges := func(texts []string) []netip.Prefix { return convert(&errs, texts, netip.ParsePrefix) }
+	excluded := slices.Concat(ports(group.GetExcludeInboundPorts()), own.ExcludeInboundPorts)
+	r := Rules{
+		proxyUID:          host.ProxyUID,
+		proxyPorts:        append([]uint16{outboundPort, inboundPort, 15008, 15021, 15090}, host.ProxyPorts...),
+		declared:          len(group.GetInboundPorts()) > 0,
+		inboundPorts:      without(sortedSet(ports(group.GetInboundPorts())), excluded),
+		outboundPorts:     sortedSet(ports(group.GetOutboundPorts())),
+		outboundRanges:    ranges(group.GetOutboundRanges()),
+		virtualInterfaces: convert(&errs, group.GetVirtualInterfaces(), checkInterface),
+		exemptPorts:       sortedSet(slices.Concat(builtInPorts(), ports(group.GetExcludeOutboundPorts()), own.ExcludeOutboundPorts)),
+		exemptRanges:      slices.Concat(builtInRanges(), ranges(group.GetExcludeOutboundRanges()), own.ExcludeOutboundRanges),
+		exemptInterfaces:  convert(&errs, slices.Concat(group.GetExcludeInterfaces(), own.ExcludeInterfaces), checkInterface),
+		exemptUsers:       convert(&errs, own.ExcludeUsers, lookupUser),
+	}
+	// Plugins fetch the agent's credentials, so their traffic is the agent's own.
+	if plugins, err := lookupUser(account.Plugin); err == nil {
+		r.exemptUsers = append(r.exemptUsers, plugins)
+	}
+	if n := len(r.inboundPorts) + len(r.outboundPorts) + len(r.outboundRanges) + len(r.virtualInterfaces) +
+		len(r.exemptPorts) + len(r.exemptRanges) + len(r.exemptInterfaces) + len(r.exemptUsers); n > maxSettings {
+		errs = append(errs, fmt.Errorf("they name %d ports, ranges, interfaces and users, and the limit is %d", n, maxSettings))
+	}
+	if len(errs) > 0 {
+		return Rules{}, fmt.Errorf("cannot use the capture settings: %w", errs[0])
+	}
+	return r, nil
+}
+
+func convert[From, To any](errs *[]error, items []From, parse func(From) (To, error)) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		var err error
+		if converted[i], err = parse(item); err != nil {
+			*errs = append(*errs, err)
+		}
+	}
+	return converted
+}
+
+func sortedSet(ports []uint16) []uint16 { return slices.Compact(slices.Sorted(slices.Values(ports))) }
+
+func without(ports, unwanted []uint16) []uint16 {
+	return slices.DeleteFunc(slices.Clone(ports), func(port uint16) bool { return slices.Contains(unwanted, port) })
+}
+
+func parsePort(number uint32) (uint16, error) {
+	if number == 0 || number > math.MaxUint16 {
+		return 0, fmt.Errorf("%d is not a port", number)
+	}
+	return uint16(number), nil
+}
+
+var interfaceName = regexp.MustCompile(`^[!-~]{1,15}$`)
+
+func checkInterface(name string) (string, error) {
+	if !interfaceName.MatchString(name) || name == "+" {
+		return "", fmt.Errorf("%.40q is not an interface name", name)
+	}
+	return name, nil
+}
+
+func lookupUser(name string) (uint32, error) {
+	id := name
+	if found, err := user.Lookup(name); err == nil {
+		id = found.Uid
+	}
+	uid, err := strconv.ParseUint(id, 10, 32)
+	if err != nil {
+		return 0, errors.New("capture.excludeUsers names " + strconv.Quote(name) + ", which is not in /etc/passwd; create the account, or give its user id")
+	}
+	return uint32(uid), nil
+}
+
+// spare takes out of inbound capture the ports that the host cannot do
+// without, and says what the group's owner may not expect.
+func (r Rules) spare(sshPorts []uint16) (spared Rules, warnings []string) {
+	if !r.declared {
+		warnings = append(warnings, "the group declares no ports, so no inbound traffic goes through the sidecar; list the application's ports in the WorkloadGroup's template.ports")
+	}
+	for _, port := range r.inboundPorts {
+		if slices.Contains(sshPorts, port) {
+			warnings = append(warnings, fmt.Sprintf("port %d is not captured, because SSH uses it; give the application another port", port))
+		} else if slices.Contains(r.proxyPorts, port) {
+			warnings = append(warnings, fmt.Sprintf("port %d is not captured, because the sidecar uses it; give the application another port", port))
+		}
+	}
+	r.inboundPorts = without(r.inboundPorts, slices.Concat(sshPorts, r.proxyPorts))
+	return r, warnings
+}
