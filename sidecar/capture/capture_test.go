@@ -63,6 +63,26 @@ func TestStagesAndExactRemoval(t *testing.T) {
 	}
 }
 
+func TestSidecarCanDialFromItsIPv6Source(t *testing.T) {
+	t.Parallel()
+	n := newNetwork(t)
+	for _, setUp := range []string{"true", "ip address add ::6/128 dev lo"} {
+		const list = "ip address show dev lo; ip -6 route show table all dev lo"
+		n.host.Shell(setUp)
+		before := n.host.Shell(list)
+		for range 2 {
+			n.keep(rulesFor(t, everything(80), capture.Exclusions{})).stop()
+		}
+		if got := n.reach(n.host, &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP("::6")}}, proxyUID, "[fd00::2]:80"); got != "application" {
+			t.Errorf("the sidecar reached %s", got)
+		}
+		n.host.Do(func() { programs.Check(t, capture.Remove()) })
+		if after := n.host.Shell(list); after != before {
+			t.Errorf("after %q and a removal the interface is\n%s\nwant\n%s", setUp, after, before)
+		}
+	}
+}
+
 func TestOpenConnectionsSurvive(t *testing.T) {
 	t.Parallel()
 	n := newNetwork(t)

@@ -113,7 +113,11 @@ func (k *keeper) check() Status {
 		}
 		if found.matches(wanted) {
 			k.inForce = wanted
-			return Status{Warnings: slices.Concat(warnings, k.conflicts(found), rivals(foreign))}
+			status := Status{Warnings: slices.Concat(warnings, k.conflicts(found), rivals(foreign))}
+			if slices.Contains(k.served(listeners), ipv6()) {
+				status.Err = addSource()
+			}
+			return status
 		}
 		if attempt == attempts {
 			return Status{Err: fmt.Errorf("cannot capture traffic: other software keeps changing the nftables tables named %s; stop it, %s", tableName, explicitMode), Warnings: warnings}
@@ -137,16 +141,24 @@ func (k *keeper) chooseOutbound(families []family, found ruleset, listeners []li
 	if !k.rules.Outbound {
 		return
 	}
-	for _, l := range listeners {
-		if l.port == outboundPort && l.uid == k.rules.proxyUID {
-			k.outbound[l.family] = true
-		}
+	for _, f := range k.served(listeners) {
+		k.outbound[f] = true
 	}
 	if len(k.outbound) == 0 {
 		for _, f := range families {
 			k.outbound[f] = true
 		}
 	}
+}
+
+// served returns the families in which the sidecar takes captured connections.
+func (k *keeper) served(listeners []listener) (families []family) {
+	for _, l := range listeners {
+		if l.port == outboundPort && l.uid == k.rules.proxyUID {
+			families = append(families, l.family)
+		}
+	}
+	return families
 }
 
 func (k *keeper) conflicts(found ruleset) (warnings []string) {

@@ -28,7 +28,7 @@ func Check() error {
 	return explain(err)
 }
 
-// Remove takes the agent's tables out. Where nftables is out of reach, the agent cannot have made any.
+// Remove undoes all that Keep did. Where nftables is out of reach, the agent cannot have made any.
 func Remove() error {
 	conn := connect()
 	tables, err := ownTables(conn)
@@ -43,6 +43,9 @@ func Remove() error {
 	}
 	if err != nil {
 		return fmt.Errorf("cannot remove the capture rules: %w; delete the nftables tables named %s", err, tableName)
+	}
+	if err := removeSource(); err != nil {
+		return fmt.Errorf("cannot remove the sidecar's source address: %w; run `ip address del ::6/128 dev lo`", err)
 	}
 	return nil
 }

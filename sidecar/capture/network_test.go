@@ -52,7 +52,7 @@ func newNetwork(t *testing.T) *network {
 	n.guest.Shell("ip route add default via 10.2.0.2; ip route add default via fd02::2")
 	n.host.Shell(`echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
 		ip route add default via 10.0.0.1; ip route add default via fd00::1
-		ip route add 10.96.0.0/11 via 10.1.0.1; ip route add fd48::/13 via fd01::1; ip address add ::6/128 dev lo`)
+		ip route add 10.96.0.0/11 via 10.1.0.1; ip route add fd48::/13 via fd01::1`)
 	for _, port := range ports() {
 		serve(n.host, "application", 0, port, "tcp4", "tcp6")
 		serve(n.world, "world", 0, port, "tcp4", "tcp6")

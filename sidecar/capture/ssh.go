@@ -3,6 +3,7 @@ package capture
 import (
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,18 +17,17 @@ func sshPorts(root fs.FS, listeners []listener, declared []uint16) []uint16 {
 		configuredPorts(root, "etc/ssh/sshd_config", 0),
 		configuredPorts(root, "etc/systemd/system/ssh*.socket", 0),
 		configuredPorts(root, "etc/systemd/system/ssh*.socket.d/*.conf", 0))
-	var sockets []string
-	searched := false
-	for _, l := range listeners {
-		// Only root's count, or any user could switch capture off by a program's name.
-		if l.uid != 0 || !slices.Contains(declared, l.port) {
-			continue
-		}
-		if !searched {
-			sockets, searched = serverSockets(root), true
-		}
-		if slices.Contains(sockets, "socket:["+l.inode+"]") {
-			ports = append(ports, l.port)
+	// Only root's count, or any user could switch capture off by a program's name.
+	listeners = slices.DeleteFunc(slices.Clone(listeners), func(l listener) bool { return l.uid != 0 || !slices.Contains(declared, l.port) })
+	if len(listeners) == 0 {
+		return ports
+	}
+	for _, server := range runningServers(root) {
+		sockets, named := openFiles(root, server), commandLinePorts(root, server)
+		for _, l := range listeners {
+			if slices.Contains(sockets, "socket:["+l.inode+"]") || slices.Contains(named, l.port) {
+				ports = append(ports, l.port)
+			}
 		}
 	}
 	return ports
@@ -73,20 +73,48 @@ func portIn(address string) (uint16, bool) {
 	return uint16(port), err == nil
 }
 
-// serverSockets returns the open files of every running SSH server.
-func serverSockets(root fs.FS) (targets []string) {
+// runningServers returns the directory under proc of each SSH server that root started.
+func runningServers(root fs.FS) (dirs []string) {
 	processes, _ := fs.ReadDir(root, "proc")
 	for _, process := range processes {
 		dir := "proc/" + process.Name()
 		if name, _ := fs.ReadFile(root, dir+"/comm"); string(name) != "sshd\n" && string(name) != "dropbear\n" {
 			continue
 		}
-		files, _ := fs.ReadDir(root, dir+"/fd")
-		for _, file := range files {
-			if target, err := fs.ReadLink(root, dir+"/fd/"+file.Name()); err == nil {
-				targets = append(targets, target)
-			}
+		if status, _ := fs.ReadFile(root, dir+"/status"); strings.Contains(string(status), "\nUid:\t0\t") {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// openFiles is empty under the agent's systemd unit, which has fewer capabilities than sshd.
+func openFiles(root fs.FS, process string) (targets []string) {
+	files, _ := fs.ReadDir(root, process+"/fd")
+	for _, file := range files {
+		if target, err := fs.ReadLink(root, process+"/fd/"+file.Name()); err == nil {
+			targets = append(targets, target)
 		}
 	}
 	return targets
+}
+
+var (
+	portOption = regexp.MustCompile(`\s-[[:alnum:]]*?(?:p\s*|o\s*(?i:port|listenaddress)[=\s]+)(\S+)`)
+	fileOption = regexp.MustCompile(`\s-[[:alnum:]]*f\s*/(\S+)`)
+)
+
+// commandLinePorts reads one line of text, since sshd joins its arguments into its title.
+func commandLinePorts(root fs.FS, process string) (ports []uint16) {
+	raw, _ := fs.ReadFile(root, process+"/cmdline")
+	line := strings.ReplaceAll(string(raw), "\x00", " ")
+	for _, option := range portOption.FindAllStringSubmatch(line, -1) {
+		if port, ok := portIn(option[1]); ok {
+			ports = append(ports, port)
+		}
+	}
+	if option := fileOption.FindStringSubmatch(line); option != nil {
+		ports = append(ports, configuredPorts(root, option[1], 0)...)
+	}
+	return ports
 }

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"fmt"
 	"io/fs"
 	"slices"
 	"testing"
@@ -17,11 +18,26 @@ func TestSSHPorts(t *testing.T) {
 		"etc/ssh/sshd_config.d/a.conf":           file("ListenAddress 10.0.0.2:2202\nListenAddress [fd00::2]:2203 rdomain a"),
 		"etc/ssh/loop":                           file("Include loop"),
 		"etc/systemd/system/ssh.socket.d/a.conf": file("[Socket]\nListenStream=\nListenStream=2204\n"),
-		"proc/1/comm":                            file("sshd\n"), "proc/1/fd/3": socket("1"), "proc/1/fd/4": socket("2"),
-		"proc/2/comm": file("nginx\n"), "proc/2/fd/3": socket("3"),
 	}
-	listeners := []listener{{port: 2205, inode: "1"}, {port: 8080, inode: "2", uid: 1000}, {port: 80, inode: "3"}}
-	if got, want := sshPorts(root, listeners, []uint16{80, 2205, 8080}), []uint16{22, 2201, 2202, 2203, 2204, 2205}; !slices.Equal(got, want) {
+	var listeners []listener
+	var declared []uint16
+	run := func(port uint16, uid, name, commandLine string) string {
+		dir := fmt.Sprint("proc/", port)
+		root[dir+"/comm"], root[dir+"/status"], root[dir+"/cmdline"] = file(name+"\n"), file("Pid:\t1\nUid:\t"+uid+"\t0\t0\t0\n"), file(commandLine)
+		listeners, declared = append(listeners, listener{port: port, inode: fmt.Sprint(port)}), append(declared, port)
+		return dir
+	}
+	root[run(2205, "0", "sshd", "")+"/fd/3"] = socket("2205")
+	run(2206, "0", "sshd", "sshd: /usr/sbin/sshd -Dp 2206 [listener] 0 of 10-100 startups")
+	run(2207, "0", "sshd", "/usr/sbin/sshd\x00-oPort=2207\x00")
+	run(2208, "0", "dropbear", "dropbear\x00-p\x0010.0.0.2:2208\x00")
+	run(2209, "0", "sshd", "sshd -f /etc/second")
+	root["etc/second"] = file("Port 2209")
+	root[run(80, "0", "nginx", "nginx -p 80")+"/fd/3"] = socket("80")
+	run(81, "1000", "sshd", "sshd -p 81")
+	run(82, "0", "sshd", "sshd -p 82")
+	listeners[len(listeners)-1].uid = 1000
+	if got, want := sshPorts(root, listeners, declared), []uint16{22, 2201, 2202, 2203, 2204, 2205, 2206, 2207, 2208, 2209}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
