@@ -16,7 +16,9 @@ import (
 
 const (
 	suite    = "bookworm"
-	packages = "systemd,systemd-sysv,dbus,cloud-init,curl,ca-certificates,rpm,nftables,iproute2,procps,sudo"
+	packages = "systemd,systemd-sysv,dbus,cloud-init,curl,ca-certificates,rpm,nftables,iproute2,procps,sudo,systemd-resolved,dnsmasq-base,openssh-server"
+	// Only a test that wants these pays for their start.
+	customise = `chroot "$1" systemctl disable ssh systemd-resolved`
 )
 
 // image returns the root that every host starts from. It is built once, in about a minute.
@@ -25,14 +27,15 @@ func image(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	sum := sha256.Sum256([]byte(suite + packages))
+	sum := sha256.Sum256([]byte(suite + packages + customise))
 	root := filepath.Join(cache, fmt.Sprintf("debian-%x", sum[:4]))
 	return root, programs.Once(ctx, root, "building a Debian root for booted hosts", func(draft string) error {
 		mmdebstrap, err := programs.Find(ctx, "mmdebstrap")
 		if err != nil {
 			return err
 		}
-		_, err = programs.Output(exec.CommandContext(ctx, mmdebstrap, "--variant=minbase", "--format=directory", "--include="+packages, suite, draft))
+		_, err = programs.Output(exec.CommandContext(ctx, mmdebstrap, "--variant=minbase", "--format=directory",
+			"--include="+packages, "--customize-hook="+customise, suite, draft))
 		return err
 	})
 }
