@@ -24,6 +24,7 @@ func pinnedTool(name string) (pinned, bool) {
 		{"protoc-gen-go-grpc", "generate", "google.golang.org/grpc/cmd/protoc-gen-go-grpc", ""},
 		{"golangci-lint", "lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint", ""},
 		{"nfpm", "package", "github.com/goreleaser/nfpm/v2/cmd/nfpm", ""},
+		{"ec2-metadata-mock", "ec2mock", "github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock", ""},
 	} {
 		if tool.name == name {
 			return tool, true
