@@ -2,7 +2,10 @@ package helm_test
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"mesh.internal/onboarding/lab/cluster"
 	"mesh.internal/onboarding/lab/programs"
@@ -25,7 +29,9 @@ const (
 	most      = "advertise.host=fd00::1,advertise.port=443,advertise.aliases={old.example.com},allNamespaces=true," +
 		"advertise.trustBundle=-----BEGIN CERTIFICATE-----,tls.secretName=tls,identity.aws.accounts={012345678901}," +
 		"istio.addresses={canary=istiod.example.com:15012},sidecarVolume.persistentVolumeClaim.claimName=sidecars," +
-		"clusterName=east,identitySecret=clouds,extraArgs={--lost-after=10s},image.pullSecrets={registry},podLabels.team=mesh"
+		"clusterName=east,identitySecret=clouds,extraArgs={--lost-after=10s},image.pullSecrets={registry},podLabels.team=mesh," +
+		"sidecarImage.enabled=false,sidecarImage.pullSecrets={hub}"
+	monitored = least + ",monitoring.podMonitor=true,monitoring.alerts=true,monitoring.labels.release=prometheus"
 )
 
 func helm(t *testing.T, args ...string) (string, error) {
@@ -45,7 +51,7 @@ func mustHelm(t *testing.T, args ...string) string {
 }
 
 func TestChartLintsAndRendersTheSameEveryTime(t *testing.T) {
-	for _, values := range []string{least, most} {
+	for _, values := range []string{least, most, monitored} {
 		mustHelm(t, "lint", "--strict", chart, "--set", values)
 		first := mustHelm(t, "template", chart, "--set", values)
 		if second := mustHelm(t, "template", chart, "--set", values); first != second {
@@ -65,6 +71,24 @@ func TestRenderingCanLeaveOutForeignDefinitions(t *testing.T) {
 			t.Errorf("the rendering has %s: %t, want %t", name, !want, want)
 		}
 	}
+}
+
+func TestChartHoldsTheAlertRulesUnchanged(t *testing.T) {
+	var rendered struct{ Spec map[string]any }
+	out := mustHelm(t, "template", chart, "--set", least+",monitoring.alerts=true", "--show-only", "templates/monitoring.yaml")
+	programs.Check(t, yaml.Unmarshal([]byte(out), &rendered))
+	var want map[string]any
+	file, err := os.ReadFile(chart + "/alerts.yaml")
+	programs.Check(t, err)
+	programs.Check(t, yaml.Unmarshal(file, &want))
+	if !reflect.DeepEqual(rendered.Spec, want) {
+		t.Errorf("the PrometheusRule differs from alerts.yaml:\n%s", out)
+	}
+}
+
+func TestReleaseWorkflowLints(t *testing.T) {
+	_, err := programs.Output(exec.CommandContext(t.Context(), "sh", "-c", `"$0" "$1" >&2`, programs.Need(t, "actionlint"), "../../.github/workflows/release.yaml"))
+	programs.Check(t, err)
 }
 
 func TestChartRefusesBadValues(t *testing.T) {
@@ -160,5 +184,15 @@ spec:
 	}
 	if err := c.Client.Get(ctx, client.ObjectKeyFromObject(ca), ca); err != nil {
 		t.Errorf("uninstalling lost the CA: %v", err)
+	}
+
+	// A new install carries on, and the documented last step of a removal spares Gloo's definition.
+	mustHelm(t, "install", "plane", chart, "--kubeconfig", c.Kubeconfig, "--set", least)
+	programs.Check(t, c.Client.DeleteAllOf(ctx, new(apiextensions.CustomResourceDefinition), client.MatchingLabels{"onboarding.mesh.internal/installed-in": namespace}))
+	var all apiextensions.CustomResourceDefinitionList
+	programs.Check(t, c.Client.List(ctx, &all))
+	all.Items = slices.DeleteFunc(all.Items, func(d apiextensions.CustomResourceDefinition) bool { return d.DeletionTimestamp != nil })
+	if len(all.Items) != 1 || all.Items[0].Spec.Group != "networking.gloo.solo.io" {
+		t.Errorf("%d definitions are left, want only Gloo's", len(all.Items))
 	}
 }

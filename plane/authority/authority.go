@@ -26,6 +26,11 @@ type Options struct {
 	// Endpoint is the advertised host:port, and Names is each name of the plane.
 	Endpoint string
 	Names    []string
+	TLS
+}
+
+// TLS says how the plane departs from serving a certificate of its own CA.
+type TLS struct {
 	// CertFile and KeyFile are used in place of the plane's own CA.
 	CertFile, KeyFile string
 	// Plaintext means that a gateway ends TLS.
@@ -76,9 +81,8 @@ func (a *Authority) Certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) 
 // TrustBundle returns the PEM roots of the advertised endpoint. Empty means the system's.
 func (a *Authority) TrustBundle() []byte { return a.current.Load().advertised.TrustBundle }
 
-// Follow reloads until ctx ends, keeping the last good identity, and calls
-// changed when the roots change.
-func (a *Authority) Follow(ctx context.Context, cached client.Client, leading func() bool, changed func(), log *slog.Logger) {
+// Follow reloads until ctx ends, keeping the last good identity.
+func (a *Authority) Follow(ctx context.Context, cached client.Client, leading func() bool, log *slog.Logger) {
 	ticker := time.NewTicker(reloadInterval)
 	defer ticker.Stop()
 	for failing := false; ; {
@@ -91,7 +95,6 @@ func (a *Authority) Follow(ctx context.Context, cached client.Client, leading fu
 		err := a.reload(ctx, cached)
 		if !bytes.Equal(before, a.TrustBundle()) {
 			log.Info("the plane's roots changed", "roots", roots.Fingerprints(a.TrustBundle()))
-			changed()
 		}
 		if err == nil && leading() {
 			err = a.current.Load().advertised.publish(ctx, cached, cached, a.options.Namespace)

@@ -103,16 +103,26 @@ func (s *Source) Template(ctx context.Context, group *networkingv1.WorkloadGroup
 
 // ClusterID returns the name by which Istio's default revision knows the cluster.
 func (s *Source) ClusterID(ctx context.Context) (string, error) {
-	revision, err := s.resolve(ctx, DefaultRevision)
+	values, err := s.injector(ctx, DefaultRevision)
+	return values.clusterID(), err
+}
+
+// Image returns the proxy image of a revision or a tag.
+func (s *Source) Image(ctx context.Context, revision string) (Image, error) {
+	values, err := s.injector(ctx, revision)
+	return values.image(), err
+}
+
+func (s *Source) injector(ctx context.Context, name string) (injectorValues, error) {
+	revision, err := s.resolve(ctx, name)
 	if err != nil {
-		return "", err
+		return injectorValues{}, err
 	}
 	data, _, err := s.configMap(ctx, s.istioNamespace, Revised("istio-sidecar-injector", revision))
 	if err != nil {
-		return "", err
+		return injectorValues{}, err
 	}
-	values, err := Mesh{Revision: revision, Namespace: s.istioNamespace, Values: data["values"]}.values()
-	return values.clusterID(), err
+	return Mesh{Revision: revision, Namespace: s.istioNamespace, Values: data["values"]}.values()
 }
 
 func (s *Source) mesh(ctx context.Context, revision string) (Mesh, error) {

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -18,7 +19,7 @@ const (
 )
 
 // OpenPackage opens the sidecar package that has a digest.
-type OpenPackage func(sha256 string) (*os.File, error)
+type OpenPackage func(ctx context.Context, sha256 string) (*os.File, error)
 
 // Download implements the protocol's call of that name.
 func (s *Server) Download(stream onboardingv1.OnboardingService_DownloadServer) error {
@@ -45,7 +46,7 @@ func (s *Server) download(stream onboardingv1.OnboardingService_DownloadServer, 
 	s.Metrics.Downloads.Inc()
 	defer s.Metrics.Downloads.Dec()
 
-	file, err := s.OpenPackage(wanted.GetSha256())
+	file, err := s.OpenPackage(stream.Context(), wanted.GetSha256())
 	if err != nil {
 		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_PACKAGE_MISSING, "give every replica the same sidecar packages; the agent keeps retrying",
 			"this replica of the plane has no sidecar package with digest %.64q", wanted.GetSha256())

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -22,10 +21,6 @@ const (
 	// A host may send this many messages a second, beyond a burst. More are slowed down.
 	messageRate  = 10
 	messageBurst = 30
-	// handOverPace is each link's share of the time that a stopping replica takes, up to MaxHandOver.
-	handOverPace = 2 * time.Millisecond
-	// MaxHandOver is the longest time over which a stopping replica ends its links.
-	MaxHandOver = 20 * time.Second
 )
 
 type linkStream = onboardingv1.OnboardingService_LinkServer
@@ -105,10 +100,6 @@ func (s *Server) enrol(ctx context.Context, from *stranger) (*onboarding.Enrollm
 	})
 }
 
-func moving() *onboardingv1.Refusal {
-	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "none is needed; the agent moves to another", "this replica of the plane is stopping")
-}
-
 func outOfTouch() *onboardingv1.Refusal {
 	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "check the cluster; the agent keeps retrying", "the plane cannot reach the Kubernetes API")
 }
@@ -148,8 +139,7 @@ func (l *heldLink) run(in inbox[*onboardingv1.LinkRequest]) (registry.Ending, er
 		case <-silence.C:
 			return registry.Ending{Silent: true, LastHeard: lastHeard}, busy("the plane heard nothing from the host for %s", 3*l.Heartbeat)
 		case <-stopping:
-			spread := min(time.Duration(l.Registry.Sessions()+1)*handOverPace, MaxHandOver)
-			stopping, handOver = nil, time.After(rand.N(spread)) //nolint:gosec // Jitter.
+			stopping, handOver = nil, l.turnToMove()
 		case <-handOver:
 			err = moving()
 		}

@@ -100,15 +100,6 @@ func (s *Server) GRPC() *grpc.Server {
 	return server
 }
 
-// HandOver ends the links a few at a time, so that the other replicas can
-// keep up, and returns once their records are closed or ctx ends.
-func (s *Server) HandOver(ctx context.Context) {
-	close(s.stopping)
-	for s.Registry.Sessions() > 0 && ctx.Err() == nil {
-		time.Sleep(20 * time.Millisecond)
-	}
-}
-
 // busy turns a host away, and spreads the return of all that are.
 func busy(format string, args ...any) *onboardingv1.Refusal {
 	refusal := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "none is needed; the agent keeps retrying", format, args...)

@@ -51,6 +51,9 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 		address.Ip = ip.Unmap().String()
 	}
 	state.MeshRoots, state.PlaneRoots = fingerprints(state.GetMeshRoots()), fingerprints(state.GetPlaneRoots())
+	if !fingerprintPattern.MatchString(state.GetCertificateRoot()) {
+		state.CertificateRoot = ""
+	}
 	words := []*string{&state.AgentVersion, &state.Architecture, &state.Revision}
 	if sidecar := state.GetSidecar(); sidecar != nil {
 		words = append(words, &sidecar.Generation, &sidecar.Version, &sidecar.Revision, &sidecar.Staged, &sidecar.Rejected)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"time"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
@@ -44,8 +45,18 @@ func (s *Server) tunnel(stream tunnelStream, in inbox[*onboardingv1.TunnelReques
 
 	go func() {
 		defer end(nil)
-		for message := range in.messages {
-			if _, err := istiod.Write(message.GetData()); err != nil {
+		for stopping, handOver := s.stopping, (<-chan time.Time)(nil); ; {
+			select {
+			case message, open := <-in.messages:
+				if !open {
+					return
+				}
+				if _, err := istiod.Write(message.GetData()); err != nil {
+					return
+				}
+			case <-stopping:
+				stopping, handOver = nil, s.turnToMove()
+			case <-handOver:
 				return
 			}
 		}

@@ -14,27 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// maxFileSize is far above any dump of a namespace's policies.
-const maxFileSize = 64 << 20
-
-// A File is YAML or JSON, and the name by which errors refer to it.
-type File struct {
-	Name    string
-	Content []byte
-}
-
-// ReadFile reads up to the limit on a file's size.
-func ReadFile(name string, reader io.Reader) (File, error) {
-	content, err := io.ReadAll(io.LimitReader(reader, maxFileSize+1))
-	if err != nil {
-		return File{}, fmt.Errorf("cannot read %s: %w", name, err)
-	}
-	if len(content) > maxFileSize {
-		return File{}, fmt.Errorf("cannot read %s: it is larger than %d MiB", name, maxFileSize>>20)
-	}
-	return File{Name: name, Content: content}, nil
-}
-
 // A document is one mapping of a file.
 type document struct {
 	unstructured.Unstructured

@@ -2,8 +2,11 @@ package offline
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"golang.org/x/text/encoding/unicode"
 	"k8s.io/apimachinery/pkg/types"
@@ -134,8 +137,30 @@ func TestReadHost(t *testing.T) {
 	}
 }
 
-func TestReadFileHasALimit(t *testing.T) {
-	if _, err := ReadFile("f", bytes.NewReader(make([]byte, maxFileSize+1))); err == nil || !strings.Contains(err.Error(), "larger than 64 MiB") {
+func TestReadHasALimit(t *testing.T) {
+	if _, err := Read(StandardInput, bytes.NewReader(make([]byte, maxFileSize+1))); err == nil || !strings.Contains(err.Error(), "larger than 64 MiB") {
 		t.Errorf("error %v, want one about the size", err)
+	}
+}
+
+func TestADirectoryGivesItsManifestsInOrder(t *testing.T) {
+	dir := t.TempDir()
+	if _, err := ReadAll([]string{dir}, nil); err == nil || !strings.Contains(err.Error(), "holds no") {
+		t.Errorf("an empty directory: error %v", err)
+	}
+	err := os.CopyFS(dir, fstest.MapFS{
+		"b.yml": {Data: []byte("b")}, "a.json": {Data: []byte("a")}, "c.yaml": {Data: []byte("c")},
+		"README.md": {Data: []byte("x")}, "old.yaml/d.yaml": {Data: []byte("x")},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	files, err := ReadAll([]string{dir, StandardInput, filepath.Join(dir, "a.json")}, strings.NewReader("-"))
+	got := ""
+	for _, file := range files {
+		got += string(file.Content)
+	}
+	if err != nil || got != "abc-a" {
+		t.Errorf("read %q, %v; want abc-a", got, err)
 	}
 }

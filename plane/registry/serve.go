@@ -222,6 +222,9 @@ func (r *Registry) describe(record *registration.WorkloadAutoRegistration, h *ho
 	}
 	status.LastSeen, status.Machine, status.Address = nil, h.session.hello.GetMachine(), address
 	status.MeshRoots, status.PlaneRoots = h.state.GetMeshRoots(), h.state.GetPlaneRoots()
+	if h.state.GetHealth() != nil {
+		status.CertificateRoot = h.state.GetCertificateRoot()
+	}
 	status.Warnings = h.warnings[:min(len(h.warnings), maxWarnings)]
 	status.BrakeReleased = status.BrakeReleased && h.enrollment.Spec.UnadmittedSince != nil
 	status.Sidecar = assigned.status

@@ -1,6 +1,3 @@
-// Package repository is the catalogue of the istio-sidecar packages in a
-// directory. A package is known by its control file and digest, never by its
-// file name.
 package repository
 
 import (
@@ -20,10 +17,12 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 )
 
-// ErrNotFound means that the catalogue has no package with a digest.
+// ErrNotFound means that the plane has no package with a digest.
 var ErrNotFound = errors.New("the plane has no such sidecar package")
 
-// Catalogue is safe for concurrent use. It is empty until the first Scan.
+// Catalogue is the packages in a directory, each known by its control file and
+// digest, never by its file name. It is safe for concurrent use, and is empty
+// until the first Scan.
 type Catalogue struct {
 	dir     string
 	skipped func(error)
@@ -37,9 +36,9 @@ type Catalogue struct {
 	offered []file
 }
 
-// New returns the catalogue of dir and the directories below it. An empty dir
+// NewCatalogue returns that of dir and the directories below it. An empty dir
 // gives an empty catalogue. It tells skipped, once, of each file that it cannot offer.
-func New(dir string, skipped func(error)) *Catalogue {
+func NewCatalogue(dir string, skipped func(error)) *Catalogue {
 	return &Catalogue{dir: dir, skipped: skipped}
 }
 

@@ -39,7 +39,7 @@ func TestCatalogue(t *testing.T) {
 		put(t, dir, name, content)
 	}
 	var skipped []error
-	catalogue := repository.New(dir, func(err error) { skipped = append(skipped, err) })
+	catalogue := repository.NewCatalogue(dir, func(err error) { skipped = append(skipped, err) })
 	for _, want := range []bool{true, false} {
 		if changed, err := catalogue.Scan(); changed != want || err != nil {
 			t.Fatalf("a scan gave %v, %v", changed, err)
@@ -79,7 +79,7 @@ func TestWatchNoticesAPackageAndOutlastsAnOutage(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		events := make(chan error)
-		catalogue := repository.New(dir, func(err error) { events <- err })
+		catalogue := repository.NewCatalogue(dir, func(err error) { events <- err })
 		put(t, dir, "a.deb", debtest.Sidecar("1", "amd64").Bytes(t))
 		go catalogue.Watch(ctx, time.Second, func() { events <- nil })
 		if err := <-events; err != nil {

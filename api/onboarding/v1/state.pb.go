@@ -97,9 +97,11 @@ type HostState struct {
 	MeshRoots  []string `protobuf:"bytes,13,rep,name=mesh_roots,json=meshRoots,proto3" json:"mesh_roots,omitempty"`
 	PlaneRoots []string `protobuf:"bytes,14,rep,name=plane_roots,json=planeRoots,proto3" json:"plane_roots,omitempty"`
 	// With leaving: the host is discarding its key, so remove its enrolment too.
-	Forget        bool `protobuf:"varint,15,opt,name=forget,proto3" json:"forget,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Forget bool `protobuf:"varint,15,opt,name=forget,proto3" json:"forget,omitempty"`
+	// SHA-256, in hex, of the mesh root to which the sidecar's certificate chains.
+	CertificateRoot string `protobuf:"bytes,16,opt,name=certificate_root,json=certificateRoot,proto3" json:"certificate_root,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *HostState) Reset() {
@@ -235,6 +237,13 @@ func (x *HostState) GetForget() bool {
 		return x.Forget
 	}
 	return false
+}
+
+func (x *HostState) GetCertificateRoot() string {
+	if x != nil {
+		return x.CertificateRoot
+	}
+	return ""
 }
 
 // SidecarState is what a host runs, and how far it has got with a change.
@@ -675,7 +684,7 @@ var File_onboarding_v1_state_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x19onboarding/v1/state.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x05\n" +
+	"\x19onboarding/v1/state.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd9\x05\n" +
 	"\tHostState\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12#\n" +
 	"\ragent_version\x18\x02 \x01(\tR\fagentVersion\x12\"\n" +
@@ -695,7 +704,8 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"mesh_roots\x18\r \x03(\tR\tmeshRoots\x12\x1f\n" +
 	"\vplane_roots\x18\x0e \x03(\tR\n" +
 	"planeRoots\x12\x16\n" +
-	"\x06forget\x18\x0f \x01(\bR\x06forget\x1a9\n" +
+	"\x06forget\x18\x0f \x01(\bR\x06forget\x12)\n" +
+	"\x10certificate_root\x18\x10 \x01(\tR\x0fcertificateRoot\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf6\x01\n" +

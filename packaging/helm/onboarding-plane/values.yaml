@@ -41,8 +41,16 @@ identity: {}
 # A Secret with the credential files that `identity` names, mounted at /etc/onboarding-plane/credentials.
 identitySecret: ""
 
-# A volume, in a pod's own syntax, that holds istio-sidecar packages for hosts
-# to download. Without one, each host needs that package installed.
+# Where the sidecars that hosts download come from: see docs/sidecar-sources.md.
+sidecarImage:
+  # Take them from the proxy image that the injector names. By default this is
+  # on unless sidecarReleases or sidecarVolume is set.
+  enabled: null
+  # kubernetes.io/dockerconfigjson Secrets in the plane's namespace.
+  pullSecrets: []
+# istio-sidecar packages to download, each {version, architecture, sha256, url}.
+sidecarReleases: []
+# A volume, in a pod's own syntax, that holds istio-sidecar packages.
 sidecarVolume: {}
 
 # More flags for `onboarding-plane serve`, such as --lost-after=10s.
@@ -57,6 +65,14 @@ crds:
   own: true
   tetrate: true
   gloo: true
+
+# Objects for the Prometheus Operator, whose definitions must be installed.
+monitoring:
+  podMonitor: false
+  # A PrometheusRule that holds alerts.yaml.
+  alerts: false
+  # The labels by which your Prometheus selects both.
+  labels: {}
 
 replicas: 2
 

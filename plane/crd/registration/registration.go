@@ -132,6 +132,8 @@ type Status struct {
 	Address string `json:"address,omitempty"`
 	// SHA-256 fingerprints of the mesh roots that the host holds.
 	MeshRoots []string `json:"meshRoots,omitempty"`
+	// The one of those to which the sidecar's certificate chains.
+	CertificateRoot string `json:"certificateRoot,omitempty"`
 	// SHA-256 fingerprints of the roots by which the host verifies the plane.
 	PlaneRoots []string `json:"planeRoots,omitempty"`
 	// What an operator should know, though it may not keep the host from serving.

@@ -394,6 +394,9 @@ spec:
                 description: Set by an operator, so that the brake no longer holds
                   this host.
                 type: boolean
+              certificateRoot:
+                description: The one of those to which the sidecar's certificate chains.
+                type: string
               conditions:
                 items:
                   description: |-

@@ -14,8 +14,9 @@ A definition that exists and is not this release's is left alone.
 {{- $owner := list (dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" $live) (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $live) }}
 {{- if or (empty $live) (deepEqual $owner (list $.Release.Namespace $.Release.Name)) }}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+{{- $labels := dict "onboarding.mesh.internal/installed-in" $.Release.Namespace }}
 ---
-{{ merge $crd (dict "metadata" (dict "annotations" $keep)) | toYaml }}
+{{ merge $crd (dict "metadata" (dict "annotations" $keep "labels" $labels)) | toYaml }}
 {{- end }}
 {{- end }}
 {{- end }}

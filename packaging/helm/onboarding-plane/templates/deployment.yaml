@@ -67,6 +67,16 @@ spec:
             {{- end }}
             - --default-mode={{ .Values.defaultMode }}
             - --package-dir=/usr/share/onboarding-plane/packages
+            - --sidecar-cache=/var/cache/onboarding-plane
+            {{- if kindIs "bool" .Values.sidecarImage.enabled }}
+            - --sidecar-image={{ .Values.sidecarImage.enabled }}
+            {{- end }}
+            {{- range .Values.sidecarImage.pullSecrets }}
+            - {{ print "--sidecar-pull-secret=" . | quote }}
+            {{- end }}
+            {{- range .Values.sidecarReleases }}
+            - {{ printf "--sidecar-release=%s,%s,%s,%s" .version .architecture .sha256 .url | quote }}
+            {{- end }}
             {{- if .Values.sidecarVolume }}
             - --sidecar-dir=/var/lib/onboarding-plane/sidecars
             {{- end }}
@@ -113,6 +123,7 @@ spec:
             capabilities:
               drop: [ALL]
           volumeMounts:
+            - {name: cache, mountPath: /var/cache/onboarding-plane}
             {{- if $settings }}
             - {name: settings, mountPath: /etc/onboarding-plane/settings, readOnly: true}
             {{- end }}
@@ -129,6 +140,8 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
+        - name: cache
+          emptyDir: {sizeLimit: 3Gi}
         {{- if $settings }}
         - name: settings
           configMap: {name: onboarding-plane-settings}

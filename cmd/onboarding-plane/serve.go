@@ -1,0 +1,152 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane"
+	"mesh.internal/onboarding/plane/attest"
+	"mesh.internal/onboarding/plane/boot"
+	"mesh.internal/onboarding/plane/quiet"
+	"mesh.internal/onboarding/plane/repository"
+)
+
+const day = 24 * time.Hour
+
+// serveFlags are the plane's options, and the flags that need reading first.
+type serveFlags struct {
+	plane.Options
+	addresses, upstreams []string
+	releases             []string
+	mode, identityFile   string
+	level                slog.Level
+}
+
+func newServeCommand(cluster *clusterFlags) *cobra.Command {
+	var flags serveFlags
+	cmd := &cobra.Command{
+		Use:     "serve",
+		Short:   "Run one replica of the plane",
+		Example: "  onboarding-plane serve --advertise plane.example.com:15443 --namespaces shop",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			flags.Namespace = cluster.planeNamespace
+			if !cmd.Flags().Changed("sidecar-image") {
+				flags.Sidecars.Image = flags.Sidecars.Dir == "" && len(flags.releases) == 0
+			}
+			if err := flags.complete(); err != nil {
+				return exitError{code: 2, err: err}
+			}
+			handler := slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: flags.level})
+			libraries := logr.FromSlogHandler(quiet.New(handler))
+			ctrllog.SetLogger(libraries)
+			klog.SetLogger(libraries)
+			config, err := cluster.config()
+			if err != nil {
+				return err
+			}
+			return plane.Run(cmd.Context(), config, flags.Options, slog.New(handler))
+		},
+	}
+	flags.addTo(cmd)
+	return cmd
+}
+
+func (s *serveFlags) addTo(cmd *cobra.Command) {
+	hostname, _ := os.Hostname()
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&s.Endpoint, "advertise", "", "`HOST:PORT` at which hosts reach the plane")
+	f.StringSliceVar(&s.Aliases, "alias", nil, "other `names` by which hosts know the plane")
+	f.StringSliceVar(&s.Namespaces, "namespaces", nil, "`namespaces` whose groups hosts may join")
+	f.BoolVar(&s.AllNamespaces, "all-namespaces", false, "let hosts join groups of any namespace")
+	f.StringVar(&s.Listen, "listen", ":15443", "`address` for hosts")
+	f.StringVar(&s.HealthListen, "health-listen", ":9082", "`address` for /healthz, /readyz and /metrics")
+	f.StringVar(&s.Replica, "replica", hostname, "`name` of this replica, which no other may share")
+
+	f.StringVar(&s.TLS.CertFile, "tls-cert", "", "PEM certificate `file` to serve in place of one from the plane's own CA")
+	f.StringVar(&s.TLS.KeyFile, "tls-key", "", "PEM key `file` of --tls-cert")
+	f.BoolVar(&s.TLS.Plaintext, "plaintext", false, "serve without TLS, behind a gateway that ends it")
+	f.StringVar(&s.TLS.TrustBundleFile, "trust-bundle", "", "PEM `file` of the roots by which hosts verify the advertised endpoint")
+	f.StringVar(&s.identityFile, "identity-config", "", "`file` that lists the cloud accounts and OIDC issuers to trust")
+
+	f.StringVar(&s.IstioNamespace, "istio-namespace", "istio-system", "`namespace` of istiod")
+	f.StringVar(&s.ClusterName, "cluster-name", "", "this cluster's `key` in connectedClusters; by default Istio's cluster id")
+	f.StringSliceVar(&s.addresses, "istiod-address", nil, "`[REVISION=]HOST:PORT` that sidecars dial in place of the tunnel")
+	f.StringSliceVar(&s.upstreams, "istiod-upstream", nil, "`[REVISION=]HOST:PORT` that the tunnel dials in place of istiod's Service")
+	f.StringVar(&s.mode, "default-mode", "transparent", "`mode` of a group that names none: transparent or explicit")
+	f.StringVar(&s.PackageDir, "package-dir", "", "`directory` of the agent's packages, for the install script")
+	f.BoolVar(&s.Sidecars.Image, "sidecar-image", true, "take sidecars from the injector's proxy image; off by default if another source is given")
+	f.StringSliceVar(&s.Sidecars.PullSecrets, "sidecar-pull-secret", nil, "`Secret` in the plane's namespace with which to pull that image")
+	f.StringArrayVar(&s.releases, "sidecar-release", nil, "`VERSION,ARCHITECTURE,SHA256,URL` of an istio-sidecar .deb to offer")
+	f.StringVar(&s.Sidecars.Dir, "sidecar-dir", "", "`directory` of istio-sidecar .deb files to offer")
+	f.StringVar(&s.Sidecars.CacheDir, "sidecar-cache", "", "`directory` for fetched sidecars; by default a temporary one")
+
+	f.DurationVar(&s.Boot.PropagationDelay, "propagation-delay", 10*time.Second, "time that a withdrawal takes to reach every caller")
+	f.DurationVar(&s.Timers.LostAfter, "lost-after", 30*time.Second, "silence within which a host is withdrawn")
+	f.DurationVar(&s.Timers.RemoveAfter, "remove-after", 5*time.Minute, "silence after which a host's registration is removed")
+	f.DurationVar(&s.Timers.Grace, "admission-grace", 5*time.Minute, "time for which a host stays once policy no longer admits it")
+	f.DurationVar(&s.Timers.BrakeLimit, "brake-limit", time.Hour, "longest time for which the brake holds a host")
+	f.DurationVar(&s.MeshTokenTTL, "mesh-token-ttl", time.Hour, "lifetime of the tokens with which sidecars ask for a certificate")
+	f.DurationVar(&s.CloudRecheck, "cloud-recheck", time.Hour, "mean time between look-ups of a connected cloud host")
+	f.DurationVar(&s.Retention.AttestedHosts, "keep-attested-hosts", 30*day, "time to keep the enrolment of an absent cloud or OIDC host; 0 is for ever")
+	f.DurationVar(&s.Retention.TokenHosts, "keep-token-hosts", 0, "time to keep the enrolment of an absent token host; 0 is for ever")
+	f.DurationVar(&s.Retention.Tokens, "keep-tokens", 7*day, "time to keep a join token after it expires; 0 is for ever")
+
+	f.TextVar(&s.level, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
+	f.BoolVar(&s.Profiling, "profiling", false, "serve /debug/pprof/ on --health-listen")
+}
+
+func (s *serveFlags) complete() error {
+	var errs [3]error
+	s.Boot.IstiodAddresses, errs[0] = byRevision("--istiod-address", s.addresses)
+	s.IstiodUpstreams, errs[1] = byRevision("--istiod-upstream", s.upstreams)
+	if s.identityFile != "" {
+		s.Identity, errs[2] = attest.LoadConfig(s.identityFile)
+	}
+	for _, text := range s.releases {
+		release, err := repository.ParseRelease(text)
+		if err != nil {
+			return fmt.Errorf("cannot read --sidecar-release: %w", err)
+		}
+		s.Sidecars.Releases = append(s.Sidecars.Releases, release)
+	}
+	switch s.mode {
+	case "transparent":
+		s.Boot.DefaultMode = onboardingv1.Mode_MODE_TRANSPARENT
+	case "explicit":
+		s.Boot.DefaultMode = onboardingv1.Mode_MODE_EXPLICIT
+	default:
+		return fmt.Errorf("--default-mode is %q; use transparent or explicit", s.mode)
+	}
+	return errors.Join(append(errs[:], s.Validate())...)
+}
+
+func byRevision(flag string, values []string) (map[string]string, error) {
+	addresses := map[string]string{}
+	for _, value := range values {
+		revision, address, named := strings.Cut(value, "=")
+		if !named {
+			revision, address = boot.DefaultRevision, value
+		}
+		if host, port, err := net.SplitHostPort(address); err != nil || host == "" || port == "" || revision == "" {
+			return nil, fmt.Errorf("%s is %q; give [REVISION=]HOST:PORT, as in istiod.example.com:15012", flag, value)
+		}
+		if addresses[revision] != "" {
+			return nil, fmt.Errorf("%s names revision %q twice; keep one", flag, revision)
+		}
+		addresses[revision] = address
+	}
+	return addresses, nil
+}

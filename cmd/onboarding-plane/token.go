@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/spf13/cobra"
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"mesh.internal/onboarding/plane/authority"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/install"
+	"mesh.internal/onboarding/plane/kube"
+	"mesh.internal/onboarding/plane/token"
+)
+
+func newTokenCommand(cluster *clusterFlags) *cobra.Command {
+	return newGroupCommand("token", "Make, list and revoke join tokens",
+		newTokenCreateCommand(cluster), newTokenListCommand(cluster), newTokenRevokeCommand(cluster))
+}
+
+// tokenFlags are the terms of a new token.
+type tokenFlags struct {
+	ttl    time.Duration
+	uses   int32
+	ranges []string
+}
+
+func (t *tokenFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().DurationVar(&t.ttl, "ttl", time.Hour, "time for which the token can enrol hosts")
+	cmd.Flags().Int32Var(&t.uses, "uses", 1, "`number` of hosts that it can enrol")
+	cmd.Flags().StringSliceVar(&t.ranges, "allow-range", nil, "`CIDR` from which a host must connect, as the plane sees it")
+}
+
+func (t *tokenFlags) terms(group types.NamespacedName) (token.Terms, error) {
+	terms := token.Terms{Group: group, TTL: t.ttl, Uses: t.uses}
+	for _, text := range t.ranges {
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil {
+			return terms, exitError{code: 2, err: fmt.Errorf("--allow-range is %q; give a CIDR such as 10.0.0.0/8", text)}
+		}
+		terms.Ranges = append(terms.Ranges, prefix)
+	}
+	return terms, nil
+}
+
+// planeOf returns how the hosts of a group reach the plane, if the group exists.
+func planeOf(ctx context.Context, cluster client.Reader, planeNamespace string, group types.NamespacedName) (authority.Advertisement, error) {
+	if found, err := kube.Find(ctx, cluster, group, new(networkingv1.WorkloadGroup)); err != nil {
+		return authority.Advertisement{}, fmt.Errorf("cannot read WorkloadGroup %s: %w", group, err)
+	} else if !found {
+		return authority.Advertisement{}, fmt.Errorf("WorkloadGroup %s does not exist; create it first, or see `kubectl get workloadgroups -A`", group)
+	}
+	return authority.ReadAdvertisement(ctx, cluster, planeNamespace)
+}
+
+func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
+	var wanted tokenFlags
+	cmd := &cobra.Command{
+		Use:     "create NAMESPACE/GROUP",
+		Short:   "Make a join token",
+		Long:    "Make a join token and print it. The line to paste on a bare host goes to standard error.",
+		Example: "  onboarding-plane token create shop/ledger --uses 10 --ttl 24h",
+		Args:    oneArgument,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			group, err := parseName(args[0], "GROUP")
+			if err != nil {
+				return err
+			}
+			terms, err := wanted.terms(group)
+			if err != nil {
+				return err
+			}
+			cluster, err := flags.client()
+			if err != nil {
+				return err
+			}
+			plane, err := planeOf(cmd.Context(), cluster, flags.planeNamespace, group)
+			if err != nil {
+				return err
+			}
+			record, text, err := token.Create(cmd.Context(), cluster, plane, terms)
+			if err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), text)
+			fmt.Fprintf(cmd.ErrOrStderr(), "\nToken %s enrols %d host(s) in %s until %s. On a bare host, run:\n\n%s\n",
+				client.ObjectKeyFromObject(record), terms.Uses, group, record.Spec.ExpiresAt.UTC().Format(time.RFC3339),
+				install.Line(plane.Endpoint, plane.TrustBundle, text))
+			return nil
+		},
+	}
+	wanted.addTo(cmd)
+	return cmd
+}
+
+// listedToken is an item of `token list --json`.
+type listedToken struct {
+	Namespace     string      `json:"namespace"`
+	ID            string      `json:"id"`
+	Group         string      `json:"group"`
+	State         token.State `json:"state"`
+	Used          int32       `json:"used"`
+	Uses          int32       `json:"uses"`
+	ExpiresAt     time.Time   `json:"expiresAt"`
+	AllowedRanges []string    `json:"allowedRanges"`
+}
+
+func newTokenListCommand(flags *clusterFlags) *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List join tokens, without their secrets", Example: "  onboarding-plane token list -n shop", Args: cobra.NoArgs}
+	asJSON, namespace := jsonFlag(cmd), cmd.Flags().StringP("namespace", "n", "", "only this `namespace`")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cluster, err := flags.client()
+		if err != nil {
+			return err
+		}
+		var records onboarding.JoinTokenList
+		if err := cluster.List(cmd.Context(), &records, client.InNamespace(*namespace)); err != nil {
+			return fmt.Errorf("cannot list the tokens: %w", err)
+		}
+		tokens, rows := []listedToken{}, [][]string{{"TOKEN", "GROUP", "STATE", "USED", "EXPIRES"}}
+		for _, record := range records.Items {
+			t := listedToken{
+				Namespace: record.Namespace, ID: record.Name, Group: record.Spec.Group, State: token.StateOf(&record, time.Now()),
+				Used: record.Status.Used, Uses: record.Spec.Uses, ExpiresAt: record.Spec.ExpiresAt.UTC(), AllowedRanges: append([]string{}, record.Spec.AllowedRanges...),
+			}
+			tokens = append(tokens, t)
+			rows = append(rows, []string{t.Namespace + "/" + t.ID, t.Group, string(t.State), fmt.Sprintf("%d/%d", t.Used, t.Uses), t.ExpiresAt.Format(time.RFC3339)})
+		}
+		switch {
+		case *asJSON:
+			return printJSON(cmd.OutOrStdout(), tokens)
+		case len(tokens) == 0:
+			cmd.Println("There are no tokens. Make one with `onboarding-plane token create NAMESPACE/GROUP`.")
+			return nil
+		}
+		return printTable(cmd.OutOrStdout(), rows)
+	}
+	return cmd
+}
+
+func newTokenRevokeCommand(flags *clusterFlags) *cobra.Command {
+	return &cobra.Command{
+		Use:     "revoke NAMESPACE/ID",
+		Short:   "Stop a token from enrolling more hosts",
+		Long:    "Stop a token from enrolling more hosts. Those that it has enrolled stay until they are evicted.",
+		Example: "  onboarding-plane token revoke shop/k3x7q2mwzd",
+		Args:    oneArgument,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// A whole token is a secret, which an error must not repeat.
+			if len(args[0]) > 100 {
+				return exitError{code: 2, err: fmt.Errorf("name the token as NAMESPACE/ID, from `%s list`", cmd.Parent().CommandPath())}
+			}
+			name, err := parseName(args[0], "ID")
+			if err != nil {
+				return err
+			}
+			cluster, err := flags.client()
+			if err != nil {
+				return err
+			}
+			if err := token.Revoke(cmd.Context(), cluster, name); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s.\n", name)
+			return nil
+		},
+	}
+}

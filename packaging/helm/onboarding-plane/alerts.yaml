@@ -1,0 +1,55 @@
+# Prometheus alert rules. Load this file as it is, or set the chart's monitoring.alerts.
+groups:
+  - name: onboarding-plane
+    rules:
+      - alert: OnboardingPlaneDown
+        expr: absent(onboarding_plane_links)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the onboarding plane answers.
+          description: Hosts cannot join, and their health is not published. Look at the plane's pods.
+
+      # The range keeps a group in view after its last registration has gone.
+      - alert: OnboardingGroupNotServing
+        expr: |
+          max by (namespace, group) (max_over_time(onboarding_plane_hosts[1h])) > 0
+            unless max by (namespace, group) (onboarding_plane_hosts{state="serving"}) > 0
+            and on () onboarding_plane_links
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No host of {{ $labels.namespace }}/{{ $labels.group }} is connected and serving.
+          description: Run `onboarding-plane hosts`.
+
+      - alert: OnboardingHostsDisconnected
+        expr: max by (namespace, group) (onboarding_plane_hosts{state="disconnected"}) > 0
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: Hosts of {{ $labels.namespace }}/{{ $labels.group }} have lost their link to the plane.
+          description: Find them with `onboarding-plane hosts`, and run `onboarding-agent doctor` on one.
+
+      - alert: OnboardingBrakeEngaged
+        expr: max by (namespace, group) (onboarding_plane_braked_hosts) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The brake keeps hosts of {{ $labels.namespace }}/{{ $labels.group }} from being withdrawn.
+          description: Mend their way to the plane, or their policy. If they should go, run `onboarding-plane brake release`.
+
+      - alert: OnboardingRolloutHalted
+        expr: max by (namespace, group) (onboarding_plane_rollout_halted) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A change to the sidecars of {{ $labels.namespace }}/{{ $labels.group }} has stopped.
+          description: The group's events say why.
+
+      - alert: OnboardingHostsRefused
+        expr: sum by (reason) (rate(onboarding_plane_refusals_total[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The plane keeps refusing hosts with {{ $labels.reason }}.
+          description: The plane's log names them.

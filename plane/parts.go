@@ -1,0 +1,177 @@
+package plane
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"mesh.internal/onboarding/plane/admit"
+	"mesh.internal/onboarding/plane/attest"
+	"mesh.internal/onboarding/plane/authority"
+	"mesh.internal/onboarding/plane/boot"
+	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/external"
+	"mesh.internal/onboarding/plane/install"
+	"mesh.internal/onboarding/plane/janitor"
+	"mesh.internal/onboarding/plane/kube"
+	"mesh.internal/onboarding/plane/link"
+	"mesh.internal/onboarding/plane/metrics"
+	"mesh.internal/onboarding/plane/registry"
+	"mesh.internal/onboarding/plane/replica"
+	"mesh.internal/onboarding/plane/repository"
+	"mesh.internal/onboarding/plane/rollout"
+	"mesh.internal/onboarding/plane/token"
+	"mesh.internal/onboarding/plane/tunnel"
+)
+
+// parts are the pieces of a replica that more than one other needs.
+type parts struct {
+	Options
+	mgr       manager.Manager
+	cluster   kube.Cluster
+	metrics   *metrics.Metrics
+	log       *slog.Logger
+	self      *replica.Replica
+	authority *authority.Authority
+	attestor  *attest.Attestor
+	admitter  *admit.Admitter
+	source    *boot.Source
+	sidecars  *repository.Repository
+	registry  *registry.Registry
+}
+
+const eventSource = "onboarding-plane"
+
+func newParts(ctx context.Context, mgr manager.Manager, options Options, log *slog.Logger) (*parts, error) {
+	live, err := client.New(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient()})
+	if err != nil {
+		return nil, err
+	}
+	leases, err := coordinationclient.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return nil, err
+	}
+	p := &parts{
+		Options: options, mgr: mgr, log: log,
+		cluster: kube.Cluster{Client: mgr.GetClient(), Live: live},
+		metrics: metrics.New(ctrlmetrics.Registry),
+		self:    replica.New(leases, options.Namespace, options.Replica, options.lease(), log),
+		source:  boot.NewSource(mgr.GetClient(), options.IstioNamespace, options.Boot),
+	}
+	if p.attestor, err = attest.New(ctx, options.Identity); err != nil {
+		return nil, err
+	}
+	if p.sidecars, err = repository.New(options.Sidecars, p.cluster, options.Namespace, log); err != nil {
+		return nil, err
+	}
+	if p.authority, err = authority.Open(ctx, live, authority.Options{Namespace: p.Namespace, Endpoint: p.Endpoint, Names: p.names(), TLS: p.TLS}); err != nil {
+		return nil, err
+	}
+	if p.ClusterName == "" {
+		if p.ClusterName, err = boot.NewSource(live, options.IstioNamespace, options.Boot).ClusterID(ctx); err != nil {
+			return nil, err
+		}
+	}
+	p.admitter = admit.New(p.cluster, p.admission())
+	p.registry = registry.New(registry.Options{
+		Cluster: p.cluster, Namespace: p.Namespace, Replica: p.self, Admitter: p.admitter, Source: p.source,
+		Minter: boot.NewMinter(p.cluster, p.MeshTokenTTL), Packages: p.sidecars.Find, LostAfter: p.Timers.LostAfter,
+		Events: mgr.GetEventRecorder(eventSource), Log: log,
+	})
+	return p, nil
+}
+
+func (p *parts) admission() admit.Options {
+	options := admit.Options{
+		Trusts: p.attestor.Trusts,
+		AWS:    admit.Cloud{Trusted: len(p.Identity.AWS.Accounts) > 0, LooksUp: p.attestor.CanLookUp(attest.AWS)},
+		GCP:    admit.Cloud{Trusted: len(p.Identity.GCP.Projects) > 0, LooksUp: p.attestor.CanLookUp(attest.GCP)},
+		Azure:  admit.Cloud{Trusted: len(p.Identity.Azure.Subscriptions) > 0, LooksUp: p.attestor.CanLookUp(attest.Azure)},
+	}
+	for _, issuer := range p.Identity.JWT.Issuers {
+		options.Issuers = append(options.Issuers, issuer.Issuer)
+	}
+	return options
+}
+
+// addControllers gives the manager all that runs in the background.
+func (p *parts) addControllers(ctx context.Context) error {
+	events := p.mgr.GetEventRecorder(eventSource)
+	follow := func(run func(context.Context)) error {
+		return p.mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { run(ctx); return nil }))
+	}
+	// No controller watches tokens, and a join should not wait for their cache.
+	_, err := p.mgr.GetCache().GetInformer(ctx, &onboarding.JoinToken{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		enrol.Index(ctx, p.mgr.GetFieldIndexer()),
+		p.mgr.Add(p.self),
+		p.registry.Setup(ctx, p.mgr),
+		(&rollout.Controller{Cluster: p.cluster, Source: p.source, Replica: p.self, Events: events, Metrics: p.metrics}).Setup(p.mgr),
+		p.mgr.Add(&janitor.Janitor{
+			Cluster: p.cluster, Serves: p.serves, Replica: p.self, Timers: p.Timers, Retention: p.Retention, Events: events, Metrics: p.metrics, Log: p.log,
+		}),
+		admit.SetupPolicyStatus(p.mgr, p.self, p.admission()),
+		external.Setup(p.mgr, external.Options{
+			Replica: p.self, Admission: p.admission(), ClusterName: p.ClusterName, PlaneNamespace: p.Namespace,
+			IstioNamespace: p.IstioNamespace, Namespaces: p.Namespaces, TrustDomain: p.trustDomain, Log: p.log,
+		}),
+		follow(func(ctx context.Context) { p.authority.Follow(ctx, p.cluster, p.self.Leading, p.log) }),
+		follow(func(ctx context.Context) { p.sidecars.Run(ctx, func() { p.registry.Revisit(ctx) }) }),
+	)
+}
+
+func (p *parts) trustDomain(ctx context.Context, group *networkingv1.WorkloadGroup) (string, error) {
+	template, err := p.source.Template(ctx, group)
+	if err != nil {
+		return "", err
+	}
+	return template.TrustDomain(), nil
+}
+
+func (p *parts) linkServer(ctx context.Context) (*link.Server, error) {
+	router, err := tunnel.NewRouter(ctx, p.mgr.GetCache(), p.source, p.IstiodUpstreams)
+	if err != nil {
+		return nil, err
+	}
+	return link.NewServer(link.Options{
+		Names: p.names(), TrustBundle: p.authority.TrustBundle, Heartbeat: p.heartbeat(), CloudRecheck: p.CloudRecheck,
+		Replica: p.self, Registry: p.registry, Router: router, OpenPackage: p.sidecars.Open, Metrics: p.metrics, Log: p.log,
+		Enroller: &enrol.Enroller{
+			Cluster: p.cluster, Namespace: p.Namespace, Serves: p.serves, Ledger: token.NewLedger(p.cluster),
+			Attestor: p.attestor, Admitter: p.admitter, Events: p.mgr.GetEventRecorder(eventSource), Log: p.log,
+		},
+	}), nil
+}
+
+func (p *parts) installHandler(ctx context.Context) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/install/", install.NewHandler(install.Options{
+		Endpoint: p.Endpoint, TrustBundle: p.authority.TrustBundle, PackageDir: p.PackageDir,
+		Sidecar: func(revision, architecture string) string {
+			image, err := p.source.Image(ctx, cmp.Or(revision, boot.DefaultRevision))
+			if err != nil {
+				return ""
+			}
+			found, _ := p.sidecars.Find(image, "", architecture)
+			file, err := p.sidecars.Open(ctx, found.GetSha256())
+			if err != nil {
+				return ""
+			}
+			defer file.Close()
+			return file.Name()
+		},
+	}))
+	return mux
+}
