@@ -57,6 +57,8 @@ type Group struct {
 	Name      string `json:"name"`
 }
 
+func (g Group) String() string { return g.Namespace + "/" + g.Name }
+
 // Workload is what the host adds to its group's template.
 type Workload struct {
 	Labels map[string]string `json:"labels,omitempty"`
@@ -171,6 +173,12 @@ func (o *Onboarding) complete(token *onboardingv1.JoinToken) error {
 			ErrUnconfigured, strings.Join(missing, " and "), onboardingKind, DefaultOnboardingFile)
 	}
 	return nil
+}
+
+// Resume fills in the plane and the group from an enrolment, for a host whose token is gone.
+func (o *Onboarding) Resume(endpoint string, group Group) error {
+	group = cmp.Or(o.Group, group)
+	return o.complete(&onboardingv1.JoinToken{Endpoint: endpoint, Group: &onboardingv1.GroupName{Namespace: group.Namespace, Name: group.Name}})
 }
 
 // adopt lets the document's endpoint win, since a host may have its own route

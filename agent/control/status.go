@@ -1,0 +1,59 @@
+package control
+
+import (
+	"time"
+
+	"mesh.internal/onboarding/agent/check"
+)
+
+// Status is what a running agent knows of its host. Its JSON is that of `status --json`.
+type Status struct {
+	// Verdict says in one sentence why the host serves or does not, and Check names the step at fault.
+	Verdict string     `json:"verdict"`
+	Fix     string     `json:"fix,omitempty"`
+	Check   check.Name `json:"check,omitempty"`
+	Serving bool       `json:"serving"`
+	// SidecarReady says that an application may start.
+	SidecarReady bool `json:"sidecarReady"`
+	// OutOfRotation says that callers have had time to stop sending traffic.
+	OutOfRotation bool       `json:"outOfRotation"`
+	Phase         string     `json:"phase"`
+	AgentVersion  string     `json:"agentVersion"`
+	Host          string     `json:"host"`
+	Group         string     `json:"group"`
+	Address       string     `json:"address"`
+	Cordons       []string   `json:"cordons"`
+	Link          Link       `json:"link"`
+	Sidecar       Sidecar    `json:"sidecar"`
+	Warnings      []string   `json:"warnings"`
+	Checks        check.List `json:"checks"`
+}
+
+// Link is the state of the link.
+type Link struct {
+	Connected bool   `json:"connected"`
+	Endpoint  string `json:"endpoint"`
+	Replica   string `json:"replica,omitempty"`
+	// Reason and Error describe the last failure, while there is no link.
+	Reason string `json:"reason,omitempty"`
+	Error  string `json:"error,omitempty"`
+	// Failures counts the links that have ended or could not be made.
+	Failures         int     `json:"failures"`
+	ClockSkewSeconds float64 `json:"clockSkewSeconds"`
+}
+
+// Sidecar is the state of the sidecar.
+type Sidecar struct {
+	Version  string `json:"version"`
+	Mode     string `json:"mode"`
+	Revision string `json:"revision"`
+	Network  string `json:"network,omitempty"`
+	// Istiod is the address that it dials, or empty for the tunnel.
+	Istiod  string `json:"istiod,omitempty"`
+	PID     int    `json:"pid"`
+	Crashes int    `json:"crashes"`
+	OnTrial bool   `json:"onTrial"`
+	// MeshRoots are the fingerprints of the roots that it trusts.
+	MeshRoots            []string  `json:"meshRoots"`
+	CertificateExpiresAt time.Time `json:"certificateExpiresAt,omitzero"`
+}

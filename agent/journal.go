@@ -1,0 +1,58 @@
+package agent
+
+import (
+	"log/slog"
+	"slices"
+	"time"
+
+	"mesh.internal/onboarding/agent/check"
+	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/service"
+)
+
+// repeatInterval is how long a fault that comes and goes is not logged again.
+const repeatInterval = time.Minute
+
+// journal logs changes of the status, so that a lasting fault is one line.
+type journal struct {
+	last control.Status
+	// faults holds when each was last logged.
+	faults map[string]time.Time
+}
+
+func (j *journal) note(log *slog.Logger, unit service.Service, now control.Status) {
+	if now.Link.Connected && !j.last.Link.Connected {
+		log.Info("linked to the plane", "host", now.Host, "group", now.Group, "replica", now.Link.Replica)
+	}
+	if now.Verdict != j.last.Verdict {
+		unit.Status(now.Verdict)
+		cause, _ := now.Checks.Cause()
+		if cause.State != check.Broken || cause.Message != now.Verdict {
+			log.Info(now.Verdict, "phase", now.Phase)
+		} else if j.isNews(now.Verdict) {
+			log.Warn(now.Verdict, "check", now.Check, "fix", now.Fix)
+		}
+	}
+	for _, warning := range now.Warnings {
+		if !slices.Contains(j.last.Warnings, warning) && j.isNews(warning) {
+			log.Warn(warning)
+		}
+	}
+	j.last = now
+}
+
+func (j *journal) isNews(fault string) bool {
+	for old, at := range j.faults {
+		if time.Since(at) > repeatInterval {
+			delete(j.faults, old)
+		}
+	}
+	if _, logged := j.faults[fault]; logged {
+		return false
+	}
+	if j.faults == nil {
+		j.faults = map[string]time.Time{}
+	}
+	j.faults[fault] = time.Now()
+	return true
+}

@@ -1,0 +1,67 @@
+package lifecycle
+
+import (
+	"time"
+
+	"mesh.internal/onboarding/agent/probe"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/sidecar/bootfiles"
+	"mesh.internal/onboarding/sidecar/runner"
+)
+
+// Facts is all that the machine is told. A nil pointer is something not known yet.
+type Facts struct {
+	Now time.Time
+	// Exit says why the host should be out of the mesh, if it should.
+	Exit    string
+	Barred  bool
+	Cordons []string
+	Local   *bootfiles.Local
+	// CannotSave holds back any change that a crash could make the host forget.
+	CannotSave bool
+
+	// Offer is the last whole boot config, and Roots the last mesh roots.
+	Offer  *onboardingv1.BootConfig
+	Roots  []byte
+	Permit *onboardingv1.Permit
+	// Connected says that the link is up, and Unreachable that its last attempt failed.
+	Connected, Unreachable bool
+	// Withdrawn and Deregistered say that the plane has confirmed the host's last word.
+	Withdrawn, Deregistered bool
+
+	// Binaries holds the outcome of getting each package, by its digest. That of an installed sidecar is empty.
+	Binaries map[string]Binary
+	// Stopped says that the drain has ended.
+	Stopped bool
+	Capture *Capture
+	Run     Run
+}
+
+// Binary is a sidecar that is ready to run, or the reason why it is not.
+type Binary struct{ Version, Problem string }
+
+// Capture is the state of the firewall rules.
+type Capture struct {
+	Outbound bool
+	Problem  string
+}
+
+// Run is what is known of the sidecar since the machine last had it started.
+type Run struct {
+	Process   runner.Process
+	Crashes   int
+	Readiness *bootfiles.Readiness
+	Probe     *probe.Verdict
+	// WasReady and WasPassing say that the sidecar and the probe have been good at some time.
+	WasReady, WasPassing bool
+}
+
+// Ready reports whether the sidecar can carry traffic.
+func (r Run) Ready() bool { return r.Process.PID != 0 && r.Readiness != nil && r.Readiness.Ready }
+
+func (r Run) passing() bool { return r.Probe != nil && r.Probe.Passing }
+
+func (f Facts) binary(pkg *onboardingv1.Package) (binary Binary, ready bool) {
+	binary, known := f.Binaries[pkg.GetSha256()]
+	return binary, known && binary.Problem == ""
+}

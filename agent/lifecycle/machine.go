@@ -1,0 +1,204 @@
+// Package lifecycle is the agent's state machine. From facts alone it decides
+// which sidecar runs, when the host is withdrawn, and whether it is healthy. It
+// does no I/O and reads no clock.
+package lifecycle
+
+import (
+	"time"
+
+	"mesh.internal/onboarding/agent/state"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+)
+
+// Phase is where a host is in its life. Every restart of the sidecar goes
+// through Withdrawing and Draining, and every exit through Deregistering too.
+type Phase string
+
+// The phases.
+const (
+	// Waiting is before the host has a sidecar to run.
+	Waiting Phase = "waiting"
+	Running Phase = "running"
+	// Withdrawing waits for callers to hear that the host is unhealthy.
+	Withdrawing Phase = "withdrawing"
+	// Draining waits for the sidecar to exit.
+	Draining Phase = "draining"
+	// Deregistering waits for the plane to remove the host's records.
+	Deregistering Phase = "deregistering"
+	Out           Phase = "out"
+)
+
+const (
+	// The longest that an exit waits for the plane's word, with and without a link.
+	answerTimeout    = 20 * time.Second
+	reconnectTimeout = 5 * time.Second
+)
+
+// Machine is one host's lifecycle.
+type Machine struct {
+	Phase Phase
+	// Sidecars must be stored whenever it changes, before it is acted on.
+	Sidecars state.Sidecars
+	// Run rises whenever the sidecar is to start afresh. Facts.Run must then be cleared.
+	Run int
+	// Staged is the generation that waits for a permit.
+	Staged string
+	// Health is nil while a restarted agent does not know it.
+	Health *onboardingv1.Health
+	// Wake is when time alone will call for another step, if it will.
+	Wake time.Time
+
+	entered, started time.Time
+	// adopted holds until the health of an earlier agent's sidecar is known.
+	adopted bool
+	// unknown marks a running sidecar of which there is no record.
+	unknown bool
+	// hasCallers says that some may still send the host traffic.
+	hasCallers  bool
+	withdrawnAt time.Time
+	trial       trial
+}
+
+// New returns the machine of a host whose sidecar may be running already.
+func New(stored state.Sidecars, running bool, now time.Time) *Machine {
+	m := &Machine{Phase: Waiting, Sidecars: stored, entered: now, started: now, adopted: running, hasCallers: running, unknown: running && stored.Active == nil}
+	if stored.Active != nil {
+		m.Phase = Running
+	}
+	return m
+}
+
+// OutOfRotation reports whether every caller has had time to stop sending the host traffic.
+func (m *Machine) OutOfRotation() bool { return !m.hasCallers }
+
+// Step takes in the facts, and moves as far as they allow.
+func (m *Machine) Step(f Facts) {
+	m.Wake = time.Time{}
+	m.followCallers(f)
+	m.applyLive(f)
+	m.judgeTrial(f)
+	for run := m.Run; ; {
+		next := m.next(f)
+		if next == m.Phase {
+			break
+		}
+		m.Phase, m.entered = next, f.Now
+		if m.Run != run {
+			f.Run, f.Stopped = Run{}, false
+		}
+	}
+	m.Staged = m.staged(f)
+	if m.Health = m.health(f); m.Health != nil {
+		m.adopted = false
+	}
+	if m.Health.GetHealthy() {
+		m.hasCallers, m.withdrawnAt = true, time.Time{}
+	}
+}
+
+func (m *Machine) next(f Facts) Phase {
+	exiting := f.Exit != ""
+	switch m.Phase {
+	case Waiting:
+		if exiting {
+			return Withdrawing
+		}
+		if first := m.candidate(f); first != nil {
+			m.Sidecars, m.started = state.Sidecars{Active: first}, f.Now
+			return Running
+		}
+	case Running:
+		if exiting || m.change(f) != nil {
+			return Withdrawing
+		}
+	case Withdrawing:
+		return m.afterWithdrawing(f)
+	case Draining:
+		if f.Stopped {
+			return m.afterDraining(f)
+		}
+	case Deregistering:
+		if !exiting || f.Deregistered || f.Barred || f.Unreachable || m.passed(f, m.entered, reconnectTimeout) {
+			return Out
+		}
+	case Out:
+		if f.Barred {
+			m.Sidecars = state.Sidecars{}
+		}
+		if !exiting {
+			m.restart(f)
+			return m.resting()
+		}
+	}
+	return m.Phase
+}
+
+func (m *Machine) afterWithdrawing(f Facts) Phase {
+	// An exit and an undo go ahead without the plane. Any other change waits for it.
+	urgent := f.Exit != "" || m.trial.failure != ""
+	patience := reconnectTimeout
+	if f.Connected {
+		patience = answerTimeout
+	}
+	switch {
+	case !urgent && m.change(f) == nil:
+		return m.resting()
+	case !m.hasCallers, urgent && m.withdrawnAt.IsZero() && m.passed(f, m.entered, patience):
+		return Draining
+	}
+	return Withdrawing
+}
+
+func (m *Machine) afterDraining(f Facts) Phase {
+	if next := m.change(f); next != nil && (f.Exit == "" || m.trial.failure != "") {
+		m.Sidecars = *next
+	}
+	m.restart(f)
+	if f.Exit != "" {
+		return Deregistering
+	}
+	return m.resting()
+}
+
+func (m *Machine) resting() Phase {
+	if m.Sidecars.Active == nil {
+		return Waiting
+	}
+	return Running
+}
+
+func (m *Machine) restart(f Facts) {
+	m.Run++
+	m.started, m.trial = f.Now, trial{}
+	m.adopted, m.unknown, m.hasCallers = false, false, false
+}
+
+func (m *Machine) followCallers(f Facts) {
+	if !f.Withdrawn && !f.Barred {
+		m.withdrawnAt = time.Time{}
+		return
+	}
+	if m.withdrawnAt.IsZero() {
+		m.withdrawnAt = f.Now
+	}
+	if m.hasCallers && m.passed(f, m.withdrawnAt, m.Config(f).GetPropagationDelay().AsDuration()) {
+		m.hasCallers = false
+	}
+}
+
+// Config returns the boot config in use, or on a host that has none yet the one on offer.
+func (m *Machine) Config(f Facts) *onboardingv1.BootConfig {
+	if active := m.Sidecars.Active; active != nil {
+		return active.Config.BootConfig
+	}
+	return f.Offer
+}
+
+// passed reports whether a time has run out, and otherwise asks to be woken when it does.
+func (m *Machine) passed(f Facts, since time.Time, limit time.Duration) bool {
+	deadline := since.Add(limit)
+	if f.Now.Before(deadline) && (m.Wake.IsZero() || deadline.Before(m.Wake)) {
+		m.Wake = deadline
+	}
+	return !f.Now.Before(deadline)
+}

@@ -1,0 +1,154 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"mesh.internal/onboarding/agent/check"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/api/roots"
+)
+
+// joinTimeout covers the plane's queue for new hosts, and its questions to a cloud.
+const joinTimeout = time.Minute
+
+// stream is one link.
+type stream struct {
+	*holder
+	conn    net.Conn
+	wire    onboardingv1.OnboardingService_LinkClient
+	silence *time.Timer
+}
+
+// greet goes as far as the challenge.
+func (s *stream) greet(ctx context.Context) (*onboardingv1.Challenge, error) {
+	service, conn, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.conn = conn
+	if s.wire, err = service.Link(ctx); err != nil {
+		return nil, err
+	}
+	_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_Hello{Hello: s.hello()}})
+	message, err := s.wire.Recv()
+	if err != nil {
+		return nil, err
+	}
+	if message.GetChallenge() == nil {
+		return nil, errors.New("it sent no challenge")
+	}
+	s.skew = time.Since(message.GetChallenge().GetTime().AsTime())
+	return message.GetChallenge(), nil
+}
+
+// open goes as far as the proof.
+func (s *stream) open(ctx context.Context) error {
+	challenge, err := s.greet(ctx)
+	if err != nil {
+		return err
+	}
+	if s.silence.Stop(); !s.enrolled && Skewed(s.skew) != nil {
+		return Skewed(s.skew)
+	}
+	proof, digest := s.answer(challenge)
+	if proof.Evidence, err = s.evidence(ctx, s.route.Name(), digest, s.refusals); err != nil {
+		return &Failure{Reason: NoProof, Check: check.Identity, Message: err.Error(), Fix: "check `host` in the agent's configuration, or give the host a join token; the agent keeps retrying"}
+	}
+	if s.silence.Reset(joinTimeout); s.enrolled {
+		s.silence.Reset(connectTimeout)
+	}
+	_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_Proof{Proof: proof}})
+	return nil
+}
+
+// run passes the plane's messages on until the link ends.
+func (s *stream) run(ctx context.Context) error {
+	ctx, end := context.WithCancel(ctx)
+	intervals, spoken := make(chan time.Duration, 1), make(chan struct{})
+	go func() {
+		defer close(spoken)
+		s.speak(ctx, intervals)
+	}()
+	defer func() {
+		end()
+		_ = s.conn.Close()
+		<-spoken
+	}()
+	for {
+		message, err := s.wire.Recv()
+		if err != nil {
+			return err
+		}
+		s.silence.Stop()
+		var event Event
+		switch {
+		case message.GetHeartbeat() != nil:
+			before := s.skew
+			if s.skew = time.Since(message.GetHeartbeat().GetTime().AsTime()); (s.skew - before).Abs() < time.Second {
+				s.skew, message = before, nil
+			}
+		case message.GetWelcome() != nil:
+			s.enrolled, s.heartbeat = true, min(max(message.GetWelcome().GetHeartbeatInterval().AsDuration(), 100*time.Millisecond), 10*time.Minute)
+			select {
+			case intervals <- s.heartbeat:
+			default:
+			}
+			event.Roots = s.learn(ctx, message.GetWelcome().GetPlaneRoots())
+		case message.GetStanding() != nil:
+			s.failures = 0
+		}
+		if message != nil {
+			event.Message, event.Skew = message, s.skew
+			s.handle(event)
+		}
+		s.silence.Reset(3 * s.heartbeat)
+	}
+}
+
+// speak sends the state at once and at each change, and heartbeats once it knows their interval.
+func (s *stream) speak(ctx context.Context, intervals <-chan time.Duration) {
+	beat := time.NewTicker(time.Hour)
+	defer beat.Stop()
+	for sent := (*onboardingv1.HostState)(nil); ; {
+		if state := s.lastReport(); state != sent {
+			sent = state
+			_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_State{State: state}})
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case interval := <-intervals:
+			beat.Reset(interval)
+		case <-s.reported:
+		case <-beat.C:
+			_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_Heartbeat{Heartbeat: &onboardingv1.Heartbeat{Time: timestamppb.Now()}}})
+		}
+	}
+}
+
+// learn takes the roots that the plane names, but only once they are seen to
+// verify it: a wrong bundle must not lock the fleet out. It returns what it took.
+func (s *stream) learn(ctx context.Context, bundle []byte) []byte {
+	offered, err := roots.Parse(bundle)
+	secured, ok := s.conn.(*tls.Conn)
+	if security := s.route.Endpoint.Security.TLS; err != nil || !ok || security == nil || security.InsecureSkipVerify {
+		return nil
+	}
+	next := s.trust.Load().with(offered)
+	if next.verify(secured.ConnectionState().PeerCertificates, s.route.Name(), time.Now()) != nil {
+		// This connection may be older than the plane's certificate.
+		fresh, err := s.route.open(ctx, next)
+		if err != nil {
+			return nil
+		}
+		_ = fresh.Close()
+	}
+	s.trust.Store(&next)
+	return bundle
+}

@@ -1,0 +1,86 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"time"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+)
+
+const tunnelBuffer = 8 << 10
+
+// Tunnel relays a connection to the istiod of a revision until either side
+// ends it. It calls opened once istiod has answered.
+func (c *Client) Tunnel(ctx context.Context, revision string, conn net.Conn, opened func()) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	stalled := time.AfterFunc(stallTimeout, func() { end(errStalled) })
+	defer stalled.Stop()
+
+	stream, err := c.openTunnel(ctx, revision)
+	if err == nil {
+		go func() {
+			if forward(conn, stream) {
+				end(io.EOF)
+			}
+		}()
+	}
+	for err == nil {
+		var message *onboardingv1.TunnelResponse
+		if message, err = stream.Recv(); err != nil {
+			break
+		}
+		if stalled.Stop() {
+			opened()
+		}
+		if _, err := conn.Write(message.GetData()); err != nil {
+			return nil //nolint:nilerr // The sidecar has hung up.
+		}
+	}
+	if cause := context.Cause(ctx); cause != nil {
+		err = cause
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return c.route.failure(err)
+}
+
+func (c *Client) openTunnel(ctx context.Context, revision string) (onboardingv1.OnboardingService_TunnelClient, error) {
+	service, _, err := c.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := service.Tunnel(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_ = stream.Send(&onboardingv1.TunnelRequest{Message: &onboardingv1.TunnelRequest_Hello{Hello: c.hello()}})
+	challenge, err := stream.Recv()
+	if err != nil {
+		return nil, err
+	}
+	proof, _ := c.answer(challenge.GetChallenge())
+	_ = stream.Send(&onboardingv1.TunnelRequest{Message: &onboardingv1.TunnelRequest_Proof{Proof: proof}})
+	_ = stream.Send(&onboardingv1.TunnelRequest{Message: &onboardingv1.TunnelRequest_Revision{Revision: revision}})
+	return stream, nil
+}
+
+// forward sends what the sidecar says, and reports whether it was the sidecar that ended.
+func forward(sidecar net.Conn, stream onboardingv1.OnboardingService_TunnelClient) bool {
+	buffer := make([]byte, tunnelBuffer)
+	for {
+		n, err := sidecar.Read(buffer)
+		if n > 0 && stream.Send(&onboardingv1.TunnelRequest{Message: &onboardingv1.TunnelRequest_Data{Data: bytes.Clone(buffer[:n])}}) != nil {
+			return false
+		}
+		if err != nil {
+			return true
+		}
+	}
+}

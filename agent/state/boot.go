@@ -1,0 +1,113 @@
+package state
+
+import (
+	"os"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"mesh.internal/onboarding/agent/config"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/sidecar/bootfiles"
+)
+
+const (
+	bootFile      = "boot.json"
+	damagedSuffix = ".damaged"
+)
+
+// Boot is all that the agent needs to run the sidecar without the plane.
+type Boot struct {
+	Group config.Group `json:"group"`
+	Sidecars
+	// Tokens holds the mesh token of each service account in use.
+	Tokens map[string]Token `json:"tokens,omitempty"`
+	// Captured says that firewall rules may be in place, and HostsFile where a block of names may be.
+	Captured  bool   `json:"captured,omitempty"`
+	HostsFile string `json:"hostsFile,omitempty"`
+}
+
+// Sidecars is the sidecar in use, and how far a change to it has got. What its
+// pointers lead to is never changed.
+type Sidecars struct {
+	// Active is nil until the host has a boot config and the sidecar that it names.
+	Active *Deployment `json:"active,omitempty"`
+	// Previous is what ran before the last change.
+	Previous *Deployment `json:"previous,omitempty"`
+	// Trial is set while that change may yet be undone.
+	Trial *Trial `json:"trial,omitempty"`
+	// Rejected is the generation that the host undid, and Problem why.
+	Rejected string `json:"rejected,omitempty"`
+	Problem  string `json:"problem,omitempty"`
+}
+
+// Deployment is a boot config as this host runs it.
+type Deployment struct {
+	Config  Config          `json:"config"`
+	Version string          `json:"version"`
+	Local   bootfiles.Local `json:"local"`
+}
+
+// Sidecar returns the settings of a deployment, which may be nil.
+func (d *Deployment) Sidecar() *onboardingv1.Sidecar {
+	if d == nil {
+		return nil
+	}
+	return d.Config.GetSidecar()
+}
+
+// Config is a boot config that is stored as its protocol's JSON.
+type Config struct{ *onboardingv1.BootConfig }
+
+// MarshalJSON implements json.Marshaler.
+func (c Config) MarshalJSON() ([]byte, error) { return protojson.Marshal(c.BootConfig) }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (c *Config) UnmarshalJSON(data []byte) error {
+	c.BootConfig = new(onboardingv1.BootConfig)
+	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(data, c.BootConfig)
+}
+
+// Trial is the terms on which a change stays.
+type Trial struct {
+	ReadyTimeout time.Duration `json:"readyTimeout"`
+	Soak         time.Duration `json:"soak"`
+	// NeedsProbe says that the probe passed before the change, and so must after it.
+	NeedsProbe bool `json:"needsProbe,omitempty"`
+}
+
+// Token is a mesh token.
+type Token struct {
+	Value      string    `json:"value"`
+	ExpiresAt  time.Time `json:"expiresAt"`
+	AccountUID string    `json:"accountUid"`
+}
+
+// Boot returns the stored boot state, which is empty if there is none.
+func (d Dir) Boot() (Boot, error) {
+	boot, _, err := read[Boot](d, bootFile)
+	for _, deployment := range []*Deployment{boot.Active, boot.Previous} {
+		if deployment != nil && bootfiles.Check(deployment.Config.BootConfig) != nil {
+			return Boot{}, d.damaged(bootFile)
+		}
+	}
+	if boot.Trial != nil && (boot.Active == nil || boot.Previous == nil) {
+		return Boot{}, d.damaged(bootFile)
+	}
+	return boot, err
+}
+
+// SaveBoot stores the boot state.
+func (d Dir) SaveBoot(boot Boot) error { return write(d, bootFile, boot) }
+
+// SetBootAside keeps a damaged boot state under another name. The plane can send all of it again.
+func (d Dir) SetBootAside() error {
+	return os.Rename(d.path(bootFile), d.path(bootFile+damagedSuffix))
+}
+
+// BootSetAside returns the file that SetBootAside left, if it is still there.
+func (d Dir) BootSetAside() (path string, found bool) {
+	path = d.path(bootFile + damagedSuffix)
+	_, err := os.Stat(path)
+	return path, err == nil
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"mesh.internal/onboarding/agent"
+	"mesh.internal/onboarding/agent/check"
+	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/link"
+	"mesh.internal/onboarding/agent/service"
+	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/api/jointoken"
+)
+
+func newJoinCommand() *cobra.Command {
+	var wanted goal
+	cmd := &cobra.Command{
+		Use:   "join [TOKEN]",
+		Short: "Join the mesh, and show each step",
+		Long: "Save the token and the proxy variables, start the service, and show each step until the host serves. " +
+			"The token can also be in --join-token-file, in ONBOARDING_JOIN_TOKEN or on standard input. With none, the config files are used.",
+		Example: "  sudo onboarding-agent join < token",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options, err := optionsOf(cmd)
+			switch {
+			case err != nil:
+				return err
+			case os.Geteuid() != 0:
+				return errors.New("joining needs root; run it again with sudo")
+			case !service.Installed() || options.Dir != state.DefaultDir:
+				return errors.New("join sets up the packaged service, which needs systemd and the default --state-dir; elsewhere, use `onboarding-agent run`")
+			}
+			for _, flag := range []string{"onboarding-config", "agent-config", "root-certs-file"} {
+				if cmd.Flags().Changed(flag) {
+					return fmt.Errorf("the service would not read --%s; put that file at %s", flag, cmd.Flag(flag).DefValue)
+				}
+			}
+			sources := config.Sources{JoinTokenFile: options.Sources.JoinTokenFile, JoinTokenText: options.Sources.JoinTokenText}
+			if len(args) == 1 && args[0] != "-" {
+				sources = config.Sources{JoinTokenText: args[0]}
+			} else if sources.JoinTokenText == "" && !cmd.Flags().Changed("join-token-file") {
+				sources.JoinTokenText = pipedText(len(args) == 1)
+			}
+			return join(cmd, options, sources, wanted)
+		},
+	}
+	wanted.addTo(cmd)
+	return cmd
+}
+
+// pipedText returns standard input, but waits on a terminal only if asked to.
+func pipedText(asked bool) string {
+	if info, err := os.Stdin.Stat(); !asked && (err != nil || info.Mode()&os.ModeCharDevice != 0) {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(os.Stdin, 1<<20))
+	return string(text)
+}
+
+func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wanted goal) error {
+	ctx, client, out := cmd.Context(), clientOf(options), newScreen(cmd.OutOrStdout())
+	identity, err := options.Dir.Identity()
+	if err != nil {
+		return err
+	}
+	enrolment := identity.Enrolment
+	settings, err := config.Load(sources)
+	if errors.Is(err, config.ErrUnconfigured) && enrolment != nil {
+		err = settings.Onboarding.Resume(enrolment.Endpoint, enrolment.Group)
+	}
+	if err != nil {
+		return err
+	}
+	if enrolment != nil && enrolment.Group != settings.Onboarding.Group {
+		return fmt.Errorf("this host has joined %s; to move it to %s, run `onboarding-agent leave` first", enrolment.Group, settings.Onboarding.Group)
+	}
+	// A host that the plane has forgotten, or no longer trusts, does need the new token.
+	if status, _ := client.Status(ctx); enrolment != nil && status.Link.Reason != "NOT_ENROLLED" && status.Link.Reason != string(link.UntrustedPlane) {
+		out.line("", fmt.Sprintf("This host has already joined %s as %s.", enrolment.Group, enrolment.Host))
+		return service.Start(ctx)
+	}
+	token := ""
+	if settings.Token != nil {
+		if token, err = jointoken.Format(settings.Token); err != nil {
+			return err
+		}
+	}
+	if err := service.Configure(ctx, token); err != nil {
+		return err
+	}
+	shown := map[string]bool{}
+	err = wanted.await(ctx, client, func(status control.Status) bool {
+		for _, result := range status.Checks {
+			line := fmt.Sprint(result.Name, result.State)
+			if result.State != check.Skipped && result.Name != check.Host && !shown[line] {
+				shown[line] = true
+				printResult(out, result)
+			}
+		}
+		// The rest may mend by itself.
+		return status.Check == check.Config || status.Link.Reason != "" && status.Link.Reason != string(link.Unreachable) && status.Link.Reason != "UNAVAILABLE"
+	})
+	switch {
+	case err != nil:
+	case wanted.what == "sidecar":
+		out.line("The sidecar is ready.", "")
+	default:
+		out.line("Serving.", "")
+	}
+	return err
+}

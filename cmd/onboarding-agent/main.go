@@ -1,0 +1,63 @@
+// Command onboarding-agent keeps a host in an Istio mesh.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"mesh.internal/onboarding/sidecar/runner"
+)
+
+// version is set by the linker.
+var version = "dev"
+
+var (
+	// errVerdict ends a command that has printed a bad verdict already.
+	errVerdict = errors.New("bad verdict")
+	errUsage   = errors.New("see --help")
+)
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	err := newRootCommand().ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errVerdict) {
+		fmt.Fprintln(os.Stderr, "onboarding-agent:", inert(err.Error()))
+	}
+	if errors.Is(err, errUsage) {
+		return 2
+	}
+	return 1
+}
+
+func newRootCommand() *cobra.Command {
+	root := newRunCommand()
+	root.Use, root.Short = "onboarding-agent", "Keep this host in an Istio mesh"
+	root.Long = "Keep this host in an Istio mesh. With no command, it runs the daemon."
+	root.Example = "  sudo onboarding-agent join < token\n  onboarding-agent status"
+	root.SilenceUsage, root.SilenceErrors, root.Args = true, true, nil
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; %w", err, errUsage) })
+	addHostFlags(root)
+	root.AddCommand(newRunCommand(), newJoinCommand(), newLeaveCommand(), newWaitCommand(), newStatusCommand(), newDoctorCommand(),
+		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newManCommand(),
+		&cobra.Command{
+			Use: "version", Short: "Print the version", Example: "  onboarding-agent version", Args: cobra.NoArgs,
+			Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), version) },
+		},
+		&cobra.Command{
+			Use: "exec-sidecar", Hidden: true, Args: cobra.NoArgs,
+			RunE: func(*cobra.Command, []string) error { return runner.ExecSidecar() },
+		})
+	return root
+}

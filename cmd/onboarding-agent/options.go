@@ -1,0 +1,88 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/viper"
+
+	"mesh.internal/onboarding/agent"
+	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/sidecar/systemd"
+)
+
+// addHostFlags adds the flags that every command accepts.
+func addHostFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.String("state-dir", state.DefaultDir, "`directory` of the host's key, boot config and sidecars")
+	flags.String("onboarding-config", config.DefaultOnboardingFile, "OnboardingConfiguration `file`")
+	flags.String("agent-config", config.DefaultAgentFile, "AgentConfiguration `file`")
+	flags.String("join-token-file", config.DefaultJoinTokenFile, "`file` that holds a join token")
+	flags.String("root-certs-file", config.DefaultRootCertsFile, "PEM `file` of the roots by which to verify the plane")
+}
+
+// optionsOf reads a command's flags. ONBOARDING_AGENT_STATE_DIR stands in for --state-dir, and so on.
+func optionsOf(cmd *cobra.Command) (agent.Options, error) {
+	v := viper.New()
+	v.SetEnvPrefix("ONBOARDING_AGENT")
+	v.SetEnvKeyReplacer(strings.NewReplacer("-", "_"))
+	v.AutomaticEnv()
+	v.SetDefault("runner", "auto")
+	v.SetDefault("log-level", "info")
+	if err := errors.Join(v.BindPFlags(cmd.Flags()), v.BindEnv("onboarding-text", config.EnvOnboarding), v.BindEnv("agent-text", config.EnvAgent),
+		v.BindEnv("token-text", config.EnvJoinToken), v.BindEnv("roots-text", config.EnvRootCerts)); err != nil {
+		return agent.Options{}, err
+	}
+	dir, err := filepath.Abs(v.GetString("state-dir"))
+	if err != nil || v.GetString("state-dir") == "" {
+		return agent.Options{}, fmt.Errorf("--state-dir does not name a directory; %w", errUsage)
+	}
+	options := agent.Options{Version: version, Dir: state.Dir(dir), MetricsListen: v.GetString("metrics-listen"), Sources: config.Sources{
+		OnboardingFile: v.GetString("onboarding-config"), OnboardingText: v.GetString("onboarding-text"),
+		AgentFile: v.GetString("agent-config"), AgentText: v.GetString("agent-text"),
+		JoinTokenFile: v.GetString("join-token-file"), JoinTokenText: v.GetString("token-text"),
+		RootCertsFile: v.GetString("root-certs-file"), RootCertsText: v.GetString("roots-text"),
+	}}
+	if text := v.GetString("address"); text != "" {
+		address, err := netip.ParseAddr(text)
+		if err != nil || address.Zone() != "" || address.IsUnspecified() {
+			return options, fmt.Errorf("--address is %q, which is not a host's IP address; %w", text, errUsage)
+		}
+		options.Address = address.Unmap()
+	}
+	switch runner := v.GetString("runner"); runner {
+	case "auto":
+		options.Systemd = systemd.InAgentUnit()
+	case "systemd", "child":
+		options.Systemd = runner == "systemd"
+	default:
+		return options, fmt.Errorf("--runner is %q, not auto, systemd or child; %w", runner, errUsage)
+	}
+	var level slog.Level
+	if level.UnmarshalText([]byte(v.GetString("log-level"))) != nil {
+		return options, fmt.Errorf("--log-level is %q, not debug, info, warn or error; %w", v.GetString("log-level"), errUsage)
+	}
+	options.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	return options, nil
+}
+
+// withOptions adapts a command that takes no arguments.
+func withOptions(run func(*cobra.Command, agent.Options) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		options, err := optionsOf(cmd)
+		if err != nil {
+			return err
+		}
+		return run(cmd, options)
+	}
+}
+
+func clientOf(options agent.Options) control.Client { return control.Client{Dir: string(options.Dir)} }

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"mesh.internal/onboarding/agent"
+	"mesh.internal/onboarding/agent/check"
+	"mesh.internal/onboarding/agent/control"
+)
+
+const startFix = "run `systemctl start onboarding-agent`, or `onboarding-agent doctor` to check the rest"
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "status", Short: "Say whether the host is serving, and if not why", Example: "  onboarding-agent status --json", Args: cobra.NoArgs,
+		Long: "Say whether the host is serving, and if not why. It exits with 1 unless the host is serving.",
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = withOptions(func(cmd *cobra.Command, options agent.Options) error {
+		status, err := clientOf(options).Status(cmd.Context())
+		if errors.Is(err, control.ErrNotRunning) {
+			status = control.Status{
+				Phase: "stopped", Verdict: err.Error(), Fix: startFix, AgentVersion: version,
+				Cordons: []string{}, Warnings: []string{}, Checks: check.NewList(), Sidecar: control.Sidecar{MeshRoots: []string{}},
+			}
+		} else if err != nil {
+			return err
+		}
+		if !*asJSON {
+			printStatus(newScreen(cmd.OutOrStdout()), status)
+		} else if err := printJSON(cmd.OutOrStdout(), status); err != nil {
+			return err
+		}
+		if !status.Serving {
+			return errVerdict
+		}
+		return nil
+	})
+	return cmd
+}
+
+func printStatus(s screen, status control.Status) {
+	if status.Serving {
+		s.line("Serving.", "")
+	} else {
+		s.line("Not serving: ", status.Verdict)
+		s.field("Fix", status.Fix)
+	}
+	if status.Group != "" {
+		s.gap()
+	}
+	s.field("Host", status.Host)
+	s.field("Group", status.Group)
+	s.field("Address", status.Address)
+	if link := status.Link; link.Connected {
+		s.field("Plane", fmt.Sprintf("%s, linked to replica %s", link.Endpoint, link.Replica))
+	} else if link.Endpoint != "" {
+		s.field("Plane", link.Endpoint+", not linked")
+	}
+	if sidecar := status.Sidecar; sidecar.Version != "" {
+		process := "not running"
+		if sidecar.PID != 0 {
+			process = fmt.Sprint("process ", sidecar.PID)
+		}
+		if sidecar.OnTrial {
+			process += ", on trial"
+		}
+		s.field("Sidecar", fmt.Sprintf("%s, %s mode, %s", sidecar.Version, sidecar.Mode, process))
+	}
+	for _, warning := range status.Warnings {
+		s.field("Warning", warning)
+	}
+}
+
+// goal is what wait and join wait for.
+type goal struct {
+	what    string
+	timeout time.Duration
+}
+
+func (g *goal) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&g.what, "for", "serving", "what to wait for: `serving`, or sidecar for the sidecar alone")
+	cmd.Flags().DurationVar(&g.timeout, "timeout", 5*time.Minute, "longest wait; 0 is for ever")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if g.what != "serving" && g.what != "sidecar" {
+			return fmt.Errorf("--for is %q, not serving or sidecar; %w", g.what, errUsage)
+		}
+		return nil
+	}
+}
+
+func (g *goal) reached(status control.Status) bool {
+	return status.Serving || g.what == "sidecar" && status.SidecarReady
+}
+
+// await returns nil once the goal is reached. It passes each status to giveUp, which may end the wait.
+func (g *goal) await(ctx context.Context, client control.Client, giveUp func(control.Status) bool) error {
+	if g.timeout != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, g.timeout)
+		defer cancel()
+	}
+	status, err := client.Await(ctx, func(status control.Status) bool { return giveUp(status) || g.reached(status) })
+	switch {
+	case errors.Is(err, control.ErrNotRunning):
+		return fmt.Errorf("%w; %s", err, startFix)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("gave up after %s: %s", g.timeout, withFix(status))
+	case err == nil && !g.reached(status):
+		return errors.New(withFix(status))
+	}
+	return err
+}
+
+func withFix(status control.Status) string {
+	if status.Fix == "" {
+		return status.Verdict
+	}
+	return status.Verdict + "; " + status.Fix
+}
+
+func newWaitCommand() *cobra.Command {
+	var wanted goal
+	cmd := &cobra.Command{
+		Use: "wait", Short: "Wait until the host is serving", Example: "  onboarding-agent wait --for sidecar --timeout 2m", Args: cobra.NoArgs,
+		Long: "Wait until the host is serving, or until its sidecar is ready. It waits for the daemon to appear, too.",
+		RunE: withOptions(func(cmd *cobra.Command, options agent.Options) error {
+			return wanted.await(cmd.Context(), clientOf(options), func(control.Status) bool { return false })
+		}),
+	}
+	wanted.addTo(cmd)
+	return cmd
+}

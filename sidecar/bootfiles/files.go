@@ -1,0 +1,180 @@
+package bootfiles
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/sidecar/account"
+)
+
+// The layout below the state directory. The agent writes only into directories
+// that it owns, so the sidecar cannot steer a write with a link.
+const (
+	workDir   = "sidecar"
+	rootsFile = "sidecar/roots.pem"
+	tokenFile = "sidecar/var/run/secrets/tokens/istio-token" //nolint:gosec // A path.
+	// Envoy's roots, which pilot-agent watches. Without Envoy this file deadlocks it.
+	workloadRootsFile = "sidecar/etc/certs/root-cert.pem"
+	// The sidecar's own.
+	certsDir = "sidecar/certs"
+	proxyDir = "sidecar/proxy"
+	sdsDir   = "sidecar/var/run/secrets/workload-spiffe-uds"
+	// What a proxyless application reads.
+	appDir    = "app"
+	appXDSDir = "app/xds"
+
+	bootstrapName = "grpc-bootstrap.json"
+	chainName     = "cert-chain.pem"
+	keyName       = "key.pem"
+	rootsName     = "root-cert.pem"
+
+	// maxSocketPath is the kernel's limit.
+	maxSocketPath = 107
+)
+
+// Files is one host's boot files.
+type Files struct {
+	dir     string
+	local   Local
+	account account.Account
+}
+
+// New returns the files in a state directory, for a sidecar that runs as an account.
+func New(stateDir string, local Local, sidecar account.Account) Files {
+	return Files{dir: stateDir, local: local, account: sidecar}
+}
+
+func (f Files) path(names ...string) string {
+	return filepath.Join(append([]string{f.dir}, names...)...)
+}
+
+// configPath holds pilot-agent's xDS socket, which a proxyless application must reach.
+func (f Files) configPath(mode onboardingv1.Mode) string {
+	if mode == onboardingv1.Mode_MODE_PROXYLESS {
+		return f.path(appXDSDir)
+	}
+	return f.path(proxyDir)
+}
+
+// applicationGID returns the group that may read a proxyless application's files.
+func (f Files) applicationGID() (uint32, error) {
+	if f.local.ApplicationGroup == "" {
+		return f.account.GID, nil
+	}
+	id := f.local.ApplicationGroup
+	if group, err := user.LookupGroup(id); err == nil {
+		id = group.Gid
+	}
+	gid, err := strconv.ParseUint(id, 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("sidecar.applicationGroup is %q, but the host has no such group; create it, or give its number", id)
+	}
+	return uint32(gid), nil
+}
+
+// Prepare lays out the directories, and removes what a sidecar of a boot config must not find at its start.
+func (f Files) Prepare(config *onboardingv1.BootConfig) error {
+	mode := config.GetSidecar().GetMode()
+	if socket := filepath.Join(f.configPath(mode), "XDS"); len(socket) > maxSocketPath {
+		return fmt.Errorf("%s is too long for a socket; choose a shorter --state-dir", socket)
+	}
+	app, err := f.applicationGID()
+	if err != nil {
+		return err
+	}
+	agent, own := account.Account{UID: uint32(os.Geteuid()), GID: f.account.GID}, f.account //nolint:gosec // Ids are 32 bits.
+	for _, dir := range []struct {
+		name  string
+		owner account.Account
+		mode  fs.FileMode
+	}{
+		{workDir, agent, 0o750}, {"sidecar/etc", agent, 0o750}, {"sidecar/etc/certs", agent, 0o750},
+		{"sidecar/var", agent, 0o750}, {"sidecar/var/run", agent, 0o750}, {"sidecar/var/run/secrets", agent, 0o750}, {filepath.Dir(tokenFile), agent, 0o750},
+		{certsDir, own, 0o700}, {proxyDir, own, 0o700}, {sdsDir, own, 0o700},
+		{appDir, agent, 0o755}, {appXDSDir, account.Account{UID: own.UID, GID: app}, 0o750},
+	} {
+		path := f.path(dir.name)
+		if err := os.Mkdir(path, dir.mode); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		if err := setOwner(path, dir.owner, dir.mode); err != nil {
+			return err
+		}
+	}
+	stale := []string{f.path(workloadRootsFile)}
+	if mode != onboardingv1.Mode_MODE_PROXYLESS {
+		stale = []string{f.path(appDir, bootstrapName), f.path(appDir, keyName), f.path(appDir, chainName)}
+	}
+	// An unexpired certificate wins over the token, even one for another identity or from a retired root.
+	if _, err := f.Certificate(config); err != nil {
+		stale = append(stale, f.path(certsDir, keyName), f.path(certsDir, chainName))
+	}
+	for _, path := range stale {
+		if _, err := os.Lstat(path); err == nil {
+			if err := os.RemoveAll(path); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Supply writes the roots and the token, which a running sidecar takes up. An empty token is left as it is.
+func (f Files) Supply(config *onboardingv1.BootConfig, token string) error {
+	err := f.write(rootsFile, config.GetMeshRoots(), f.account.GID)
+	if token != "" {
+		err = errors.Join(err, f.write(tokenFile, []byte(token), f.account.GID))
+	}
+	if config.GetSidecar().GetMode() != onboardingv1.Mode_MODE_PROXYLESS {
+		return errors.Join(err, f.write(workloadRootsFile, config.GetMeshRoots(), f.account.GID))
+	}
+	app, groupErr := f.applicationGID()
+	if groupErr != nil {
+		return groupErr
+	}
+	return errors.Join(err, f.write(filepath.Join(appDir, rootsName), config.GetMeshRoots(), app))
+}
+
+// Erase removes every file, and with them the host's certificate.
+func Erase(stateDir string) error {
+	return errors.Join(os.RemoveAll(filepath.Join(stateDir, workDir)), os.RemoveAll(filepath.Join(stateDir, appDir)))
+}
+
+// write replaces a file that a group may read, unless it is right already. It
+// does not sync, since every file is checked again before a start.
+func (f Files) write(name string, data []byte, gid uint32) error {
+	path, owner := f.path(name), account.Account{UID: uint32(os.Geteuid()), GID: gid} //nolint:gosec // Ids are 32 bits.
+	if have, err := os.ReadFile(path); err == nil && bytes.Equal(have, data) {
+		return setOwner(path, owner, 0o640)
+	}
+	draft := path + ".draft"
+	err := os.WriteFile(draft, data, 0o600)
+	if err == nil {
+		err = setOwner(draft, owner, 0o640)
+	}
+	if err == nil {
+		return os.Rename(draft, path)
+	}
+	_ = os.Remove(draft)
+	return err
+}
+
+// setOwner changes only what differs, so that a read-only disk is no fault while all is in place.
+func setOwner(path string, owner account.Account, mode fs.FileMode) error {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return err
+	}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid == owner.UID && stat.Gid == owner.GID && info.Mode().Perm() == mode {
+		return nil
+	}
+	return errors.Join(os.Lchown(path, int(owner.UID), int(owner.GID)), os.Chmod(path, mode))
+}

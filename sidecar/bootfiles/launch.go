@@ -1,0 +1,142 @@
+// Package bootfiles turns a boot config into the files and the command line of
+// pilot-agent, and reads back what pilot-agent makes of them. Every path is
+// chosen here, and none by the plane.
+package bootfiles
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/api/roots"
+	"mesh.internal/onboarding/sidecar/hostsfile"
+	"mesh.internal/onboarding/sidecar/runner"
+	"mesh.internal/onboarding/sidecar/tunnel"
+	"mesh.internal/onboarding/sidecar/versions"
+)
+
+// Local holds the host's own settings that take a restart of the sidecar to change.
+type Local struct {
+	StatusPort       uint16 `json:"statusPort"`
+	AdminPort        uint16 `json:"adminPort"`
+	Stdout           string `json:"stdout,omitempty"`
+	Stderr           string `json:"stderr,omitempty"`
+	ApplicationGroup string `json:"applicationGroup,omitempty"`
+	// Address is the host's own, where the entry has one that a NAT gateway holds.
+	Address string `json:"address,omitempty"`
+}
+
+var (
+	dnsName  = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
+	variable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`)
+)
+
+// Check returns why a boot config could not run a sidecar.
+func Check(config *onboardingv1.BootConfig) error {
+	sidecar := config.GetSidecar()
+	if _, err := roots.Parse(config.GetMeshRoots()); err != nil {
+		return fmt.Errorf("its mesh roots cannot be read: %w", err)
+	}
+	if mode := sidecar.GetMode(); mode < onboardingv1.Mode_MODE_TRANSPARENT || mode > onboardingv1.Mode_MODE_PROXYLESS {
+		return fmt.Errorf("this agent does not know mode %s; upgrade it", mode)
+	}
+	for _, name := range []string{sidecar.GetName(), sidecar.GetNamespace(), sidecar.GetServiceAccount(), sidecar.GetClusterDomain(), sidecar.GetIstiodName()} {
+		if !dnsName.MatchString(name) {
+			return fmt.Errorf("%.80q is not a valid name", name)
+		}
+	}
+	if _, err := netip.ParseAddr(sidecar.GetAddress()); err != nil {
+		return fmt.Errorf("%.50q is not an IP address", sidecar.GetAddress())
+	}
+	if _, _, err := net.SplitHostPort(cmp.Or(sidecar.GetIstiodAddress(), ":")); err != nil {
+		return fmt.Errorf("istiod's address is not valid: %w", err)
+	}
+	for name, value := range sidecar.GetEnvironment() {
+		if !variable.MatchString(name) || strings.ContainsRune(value, 0) {
+			return fmt.Errorf("%.80q cannot be an environment variable", name)
+		}
+	}
+	if fields := map[string]json.RawMessage(nil); json.Unmarshal([]byte(sidecar.GetProxyConfig()), &fields) != nil || fields == nil {
+		return errors.New("its proxy config is not a JSON object")
+	}
+	return nil
+}
+
+// Launch returns how to start a sidecar whose boot config has passed Check.
+func (f Files) Launch(sidecar *onboardingv1.Sidecar, binary versions.Sidecar) (runner.Launch, error) {
+	metadata := maps.Clone(sidecar.GetEnvironment())
+	maps.DeleteFunc(metadata, func(name, _ string) bool { return reserved(name) })
+	proxyConfig, err := f.proxyConfig(sidecar, binary, metadata)
+	if err != nil {
+		return runner.Launch{}, err
+	}
+	env := map[string]string{"PROXY_XDS_DEBUG_VIA_AGENT": "false"}
+	maps.Copy(env, metadata)
+	maps.Copy(env, map[string]string{
+		"PATH":         "/usr/local/bin:/usr/bin:/bin",
+		"POD_NAME":     sidecar.GetName(),
+		"INSTANCE_IP":  sidecar.GetAddress(),
+		"PROXY_CONFIG": proxyConfig,
+		"ISTIOD_SAN":   sidecar.GetIstiodName(),
+		"XDS_ROOT_CA":  f.path(rootsFile), "CA_ROOT_CA": f.path(rootsFile),
+		"PROV_CERT": f.path(certsDir), "OUTPUT_CERTS": f.path(certsDir),
+		"GRPC_XDS_BOOTSTRAP": f.path(certsDir, bootstrapName),
+		// The agent has asked the cloud already, and a look-up can take 5 s.
+		"CLOUD_PLATFORM": "none",
+	})
+	if sidecar.GetMode() != onboardingv1.Mode_MODE_PROXYLESS {
+		maps.Copy(env, hostsfile.Environment(f.local.StatusPort))
+	}
+	if sidecar.GetMode() == onboardingv1.Mode_MODE_EXPLICIT && f.local.Address != "" {
+		// Envoy binds this address.
+		env["INSTANCE_IP"] = f.local.Address
+	}
+	launch := runner.Launch{
+		Path: binary.PilotAgent, Dir: f.path(workDir), Account: f.account, Stdout: f.local.Stdout, Stderr: f.local.Stderr,
+		Args: []string{"proxy", "sidecar", "--domain=" + sidecar.GetNamespace() + ".svc." + sidecar.GetClusterDomain()},
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		launch.Env = append(launch.Env, name+"="+env[name])
+	}
+	return launch, nil
+}
+
+// reserved reports whether a variable names a path or a credential, or steers the dynamic linker.
+func reserved(name string) bool {
+	switch name {
+	case "PATH", "HOME", "TMPDIR", "PROXY_CONFIG", "ISTIO_BOOTSTRAP", "ISTIO_BOOTSTRAP_OVERRIDE", "GRPC_XDS_BOOTSTRAP",
+		"XDS_ROOT_CA", "CA_ROOT_CA", "PROV_CERT", "OUTPUT_CERTS", "FILE_MOUNTED_CERTS", "CREDENTIAL_FETCHER_TYPE", "CLOUD_PLATFORM":
+		return true
+	}
+	return strings.HasPrefix(name, "LD_")
+}
+
+func (f Files) proxyConfig(sidecar *onboardingv1.Sidecar, binary versions.Sidecar, metadata map[string]string) (string, error) {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal([]byte(sidecar.GetProxyConfig()), &fields); err != nil {
+		return "", err
+	}
+	delete(fields, "customConfigFile")
+	for name, value := range map[string]string{
+		"binaryPath":                 binary.Envoy,
+		"proxyBootstrapTemplatePath": binary.BootstrapTemplate,
+		"configPath":                 f.configPath(sidecar.GetMode()),
+		"discoveryAddress":           cmp.Or(sidecar.GetIstiodAddress(), tunnel.Address(f.local.StatusPort)),
+	} {
+		fields[name], _ = json.Marshal(value)
+	}
+	fields["statusPort"] = strconv.AppendUint(nil, uint64(f.local.StatusPort), 10)
+	fields["proxyAdminPort"] = strconv.AppendUint(nil, uint64(f.local.AdminPort), 10)
+	fields["proxyMetadata"], _ = json.Marshal(metadata)
+	text, err := json.Marshal(fields)
+	return string(text), err
+}

@@ -1,0 +1,147 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/logfile"
+)
+
+const (
+	childFirstBackoff = 100 * time.Millisecond
+	childMaxBackoff   = 30 * time.Second
+	// childStopTimeout is the longest drain, as in the sidecar's unit.
+	childStopTimeout = 90 * time.Second
+	// adoptedPoll is how often to look at a sidecar that an earlier agent started, whose exit no wait can tell.
+	adoptedPoll = 250 * time.Millisecond
+)
+
+// Child runs the sidecar as a child in a process group of its own. It knows
+// its sidecar by the name in argv[0], which unlike a pid file is there from the first instant.
+type Child struct {
+	name    string
+	account account.Account
+}
+
+// NewChild returns the runner of the agent that has a state directory.
+func NewChild(stateDir string, sidecar account.Account) Child {
+	return Child{name: filepath.Join(stateDir, "pilot-agent"), account: sidecar}
+}
+
+// Running implements Runner.
+func (c Child) Running(context.Context) (bool, error) {
+	process, err := c.find()
+	return process.PID != 0, err
+}
+
+// Supervise implements Runner.
+func (c Child) Supervise(ctx context.Context, launch Launch, observe func(Process)) error {
+	process, err := c.find()
+	if err != nil {
+		return err
+	}
+	for backoff := childFirstBackoff; ; backoff = min(2*backoff, childMaxBackoff) {
+		var failure error
+		if process.PID != 0 {
+			observe(process)
+			c.awaitExit(ctx, process.PID, adoptedPoll)
+			failure = errors.New("the sidecar exited")
+		} else {
+			process, failure = c.run(ctx, launch, observe)
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if process.PID != 0 {
+			killGroup(process.PID)
+			if time.Since(process.Started) > childMaxBackoff {
+				backoff = childFirstBackoff
+			}
+		}
+		process = Process{}
+		observe(Process{Failure: failure})
+		if pauseFor(ctx, backoff); ctx.Err() != nil {
+			return nil
+		}
+	}
+}
+
+// run starts a sidecar, and returns it with the cause of its exit.
+func (c Child) run(ctx context.Context, launch Launch, observe func(Process)) (Process, error) {
+	cmd := &exec.Cmd{
+		Path: launch.Path, Args: append([]string{c.name}, launch.Args...), Env: launch.Env, Dir: launch.Dir,
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Credential: launch.Account.Credential()},
+	}
+	// File times come from a clock that runs a tick behind.
+	started := time.Now().Add(-10 * time.Millisecond)
+	if err := start(cmd, launch); err != nil {
+		return Process{}, fmt.Errorf("cannot start the sidecar: %w", err)
+	}
+	process := Process{PID: cmd.Process.Pid, Started: started}
+	exited := make(chan error, 1)
+	go func() { exited <- cmd.Wait() }()
+	observe(process)
+	select {
+	case <-ctx.Done():
+		return process, ctx.Err()
+	case err := <-exited:
+		return process, fmt.Errorf("the sidecar ended with %w", cmp.Or(err, errors.New("exit status 0")))
+	}
+}
+
+func start(cmd *exec.Cmd, launch Launch) error {
+	streams := []*os.File{os.Stdout, os.Stderr}
+	for i, name := range []string{launch.Stdout, launch.Stderr} {
+		var err error
+		switch {
+		case logfile.Named(name):
+			if streams[i], err = logfile.Open(name); err != nil {
+				return err
+			}
+			defer streams[i].Close()
+		case name == os.DevNull:
+			if streams[i], err = os.OpenFile(name, os.O_WRONLY, 0); err != nil {
+				return err
+			}
+			defer streams[i].Close()
+		}
+	}
+	cmd.Stdout, cmd.Stderr = streams[0], streams[1]
+	return cmd.Start()
+}
+
+// Stop implements Runner.
+func (c Child) Stop(ctx context.Context) error {
+	process, err := c.find()
+	if process.PID == 0 {
+		return err
+	}
+	// Only pilot-agent is told, so that it can drain Envoy.
+	if err := syscall.Kill(process.PID, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
+		return fmt.Errorf("cannot stop the sidecar: %w", err)
+	}
+	draining, cancel := context.WithTimeout(ctx, childStopTimeout)
+	defer cancel()
+	if c.awaitExit(draining, process.PID, 5*time.Millisecond); ctx.Err() == nil {
+		killGroup(process.PID)
+		c.awaitExit(ctx, process.PID, 5*time.Millisecond)
+	}
+	return ctx.Err()
+}
+
+func (c Child) awaitExit(ctx context.Context, pid int, poll time.Duration) {
+	for ctx.Err() == nil && c.is(pid) {
+		pauseFor(ctx, poll)
+	}
+}
+
+// killGroup ends an Envoy that has outlived its pilot-agent, and would keep its ports.
+func killGroup(pid int) { _ = syscall.Kill(-pid, syscall.SIGKILL) }
