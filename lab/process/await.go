@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"time"
 )
 
@@ -12,9 +13,13 @@ import (
 const Patience = 3 * time.Minute
 
 // Await calls check until it returns nil. When ctx or Patience ends first, the
-// error carries check's last answer.
+// error carries check's last answer. ONBOARDING_LAB_PATIENCE sets another limit.
 func Await(ctx context.Context, check func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, Patience, fmt.Errorf("gave up after %s", Patience))
+	patience, err := time.ParseDuration(os.Getenv("ONBOARDING_LAB_PATIENCE"))
+	if err != nil {
+		patience = Patience
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("gave up after %s", patience))
 	defer cancel()
 	var last error
 	for delay := 10 * time.Millisecond; ; delay = min(delay*3/2, 250*time.Millisecond) {

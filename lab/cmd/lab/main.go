@@ -1,4 +1,4 @@
-// Command lab is behind make demo, make lab-up and make lab-down.
+// Command lab is behind make demo, make chaos, make lab-up and make lab-down.
 package main
 
 import (
@@ -17,7 +17,7 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	err := run(ctx, strings.Join(os.Args[1:], " "))
+	err := run(ctx, os.Args[1:])
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted")
 	}
@@ -28,7 +28,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, command string) error {
+func run(ctx context.Context, args []string) error {
 	checkout, err := programs.Checkout()
 	if err != nil {
 		return err
@@ -36,7 +36,10 @@ func run(ctx context.Context, command string) error {
 	if err := os.Chdir(checkout); err != nil {
 		return err
 	}
-	switch command {
+	if len(args) > 0 && args[0] == "chaos" {
+		return runChaos(ctx, args[1:])
+	}
+	switch strings.Join(args, " ") {
 	case "demo":
 		return lab.Run(ctx, demo)
 	case "up":
@@ -46,7 +49,7 @@ func run(ctx context.Context, command string) error {
 	case "down":
 		return down()
 	}
-	return errors.New("usage: lab demo|up|down")
+	return errors.New("usage: lab demo|chaos|up|down")
 }
 
 // startMesh starts a lab, for as long as t lasts, with the namespace "demo".

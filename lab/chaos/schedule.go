@@ -1,0 +1,123 @@
+package chaos
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+const (
+	replicas = 2
+	servers  = 3
+	// A fault is held for less than this, since proxyless gRPC backs off from a longer one for minutes.
+	maxHold = 5 * time.Second
+	maxRest = 2 * time.Second
+	// After this many faults the run checks the records and replaces a host.
+	faultsPerRound = 25
+)
+
+// Kind is a way to break something.
+type Kind struct {
+	action action
+	part   part
+}
+
+func (k Kind) String() string { return string(k.action) + " " + string(k.part) }
+
+type action string
+
+const (
+	kill    action = "kill"
+	pause   action = "pause"
+	cut     action = "cut"
+	refuse  action = "refuse"
+	silence action = "silence"
+)
+
+type part string
+
+const (
+	replica   part = "replica"
+	agent     part = "agent"
+	istiod    part = "istiod"
+	apiServer part = "API server"
+	links     part = "links"
+)
+
+// Kinds lists the faults. A run of this many has one of each.
+func Kinds() []Kind {
+	return []Kind{
+		{kill, replica}, {pause, replica}, {kill, agent}, {pause, agent}, {kill, istiod}, {pause, istiod},
+		{kill, apiServer}, {pause, apiServer}, {cut, links}, {refuse, links}, {silence, links},
+	}
+}
+
+type fault struct {
+	Kind
+	// which picks the replica or the agent. The last agent is the client's.
+	which int
+	hold  time.Duration
+}
+
+func (f fault) String() string {
+	text := f.Kind.String()
+	if f.part == replica || f.part == agent {
+		text += fmt.Sprint(" ", f.which)
+	}
+	if f.action != cut {
+		text += fmt.Sprint(" for ", f.hold)
+	}
+	return text
+}
+
+// step is faults that strike together, and the rest after them, which may be too short to recover in.
+type step struct {
+	faults []fault
+	rest   time.Duration
+}
+
+// round is the steps between two checks. As it starts, a host that has been
+// withdrawn goes for good: by a power cut, or else by stopping its agent.
+type round struct {
+	steps    []step
+	powerCut bool
+}
+
+// schedule depends on nothing but its arguments.
+func schedule(seed uint64, faults int) []round {
+	random := rand.New(rand.NewPCG(seed, 0))
+	upTo := func(limit time.Duration) time.Duration {
+		return time.Duration(random.Int64N(int64(limit))).Truncate(time.Millisecond)
+	}
+	var (
+		rounds []round
+		deck   []Kind
+	)
+	for n := range faults {
+		if len(deck) == 0 {
+			deck = Kinds()
+			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		}
+		next := fault{Kind: deck[0], hold: upTo(maxHold)}
+		deck = deck[1:]
+		switch next.part {
+		case replica:
+			next.which = random.IntN(replicas)
+		case agent:
+			next.which = random.IntN(servers + 1)
+		default:
+		}
+		if n%faultsPerRound == 0 {
+			rounds = append(rounds, round{powerCut: random.IntN(2) == 0})
+		}
+		steps := &rounds[len(rounds)-1].steps
+		sameTarget := func(f fault) bool { return f.part == next.part && f.which == next.which }
+		if last := len(*steps) - 1; last < 0 || random.IntN(3) > 0 || slices.ContainsFunc((*steps)[last].faults, sameTarget) {
+			*steps = append(*steps, step{rest: upTo(maxRest)})
+		}
+		last := &(*steps)[len(*steps)-1]
+		last.faults = append(last.faults, next)
+	}
+	return rounds
+}
