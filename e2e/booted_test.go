@@ -255,5 +255,5 @@ func (h *bootedHost) awaitNewAgent(oldPID string) {
 // expectStopped checks that neither unit runs and that no sidecar is left.
 func (h *bootedHost) expectStopped() {
 	h.mesh.t.Helper()
-	h.expect("systemctl is-active onboarding-agent onboarding-sidecar || true; pgrep -l 'pilot-agent|onboarding' || true", "inactive\ninactive")
+	h.expect("systemctl is-active onboarding-agent onboarding-sidecar || true; pgrep -l pilot-agent || true; pgrep -l onboarding || true", "inactive\ninactive")
 }

@@ -132,7 +132,7 @@ func TestHostThatCannotCaptureIsOfferedExplicitMode(t *testing.T) {
 		if lab.Healthy(entry) {
 			t.Fatal("a host with no rules is healthy")
 		}
-		if said := fmt.Sprint(entry.Status.GetConditions()); !strings.Contains(said, "CAP_NET_ADMIN") {
+		if said := fmt.Sprint(host.Registration().Status.Conditions); !strings.Contains(said, "CAP_NET_ADMIN") {
 			return errors.New(said)
 		}
 		return nil

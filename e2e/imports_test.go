@@ -27,7 +27,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"identity":             {"api"},
 		"sidecar":              {"api"},
 		"agent":                {"api", "identity", "sidecar"},
-		"plane":                {"api"},
+		"plane":                {"api", "packaging"},
 		"cmd/onboarding-agent": {"api", "identity", "sidecar", "agent"},
 		"cmd/onboarding-plane": {"api", "plane"},
 		"lab":                  {"api", "identity", "sidecar", "agent", "plane"},

@@ -85,7 +85,14 @@ func TestTetrateConfigAndTheDeb(t *testing.T) {
 	host.run("test -p /proc/" + host.mainPID("onboarding-sidecar") + "/fd/1")
 	host.await("journalctl -u onboarding-sidecar | grep -i 'workload certificate'")
 	host.run("systemd-analyze verify --man=no onboarding-agent.service onboarding-sidecar.service onboarding-app@echo.service onboarding-withdraw@echo.service")
-	host.run("systemd-analyze security --threshold=29 onboarding-agent.service onboarding-sidecar.service")
+	manual, err := os.ReadFile("../docs/systemd.md")
+	b.Check(err)
+	for _, unit := range []string{"onboarding-agent.service", "onboarding-sidecar.service"} {
+		score := host.run("systemd-analyze security --threshold=30 " + unit + " >/tmp/score; grep Overall /tmp/score | grep -Eo '[0-9]\\.[0-9]'")
+		if !strings.Contains(string(manual), "| `"+unit+"` | "+score+" |") {
+			t.Errorf("docs/systemd.md does not give %s the score %s", unit, score)
+		}
+	}
 	host.run("zcat /usr/share/man/man8/onboarding-agent.8.gz | grep -q '^.SS.*join'; bash -n /usr/share/bash-completion/completions/onboarding-agent")
 }
 

@@ -128,5 +128,5 @@ func TestTransparentModeInsideTheSandbox(t *testing.T) {
 	host.run("systemctl daemon-reload; kill -9 " + host.mainPID("onboarding-agent"))
 	host.await("systemctl is-failed onboarding-agent")
 	host.run("dpkg --remove onboarding-agent")
-	host.expect("nft list ruleset; pgrep -l 'pilot-agent|envoy' || true; cat /etc/hosts", "127.0.0.1 localhost captured")
+	host.expect("nft list ruleset; pgrep -l 'pilot|envoy' || true; cat /etc/hosts", "127.0.0.1 localhost captured")
 }

@@ -45,7 +45,7 @@ func hasCluster(name string) func(report.Proxy) bool {
 
 func TestOnlyThePlanesPortIsOpen(t *testing.T) {
 	s := newSite(t, newMesh(t))
-	s.AddGroup("app", lab.Transparent, annotation("proxy.istio.io/config", "proxyMetadata: {SECRET_TTL: 10m, SECRET_GRACE_PERIOD_RATIO: '0.995', SECRET_GRACE_PERIOD_RATIO_JITTER: '0'}"))
+	s.AddGroup("app", lab.Transparent, quickRenewal)
 	plane, vm := s.startPlane("10.64.0.1:15443"), s.addMachine()
 	vm.allowOnly("10.64.0.1 . 15443")
 	host := vm.start(lab.HostOptions{Token: plane.Token("app")})

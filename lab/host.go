@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	networking "istio.io/client-go/pkg/apis/networking/v1"
 	"sigs.k8s.io/yaml"
@@ -153,11 +154,15 @@ type Status struct {
 		Replica   string `json:"replica"`
 		Reason    string `json:"reason"`
 		Error     string `json:"error"`
+		Failures  int    `json:"failures"`
 	} `json:"link"`
 	Sidecar struct {
-		Version string `json:"version"`
-		PID     int    `json:"pid"`
-		Mode    string `json:"mode"`
+		Version              string    `json:"version"`
+		PID                  int       `json:"pid"`
+		Mode                 string    `json:"mode"`
+		Revision             string    `json:"revision"`
+		OnTrial              bool      `json:"onTrial"`
+		CertificateExpiresAt time.Time `json:"certificateExpiresAt"`
 	} `json:"sidecar"`
 	Warnings []string `json:"warnings"`
 }

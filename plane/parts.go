@@ -116,6 +116,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 	}
 	return errors.Join(
 		enrol.Index(ctx, p.mgr.GetFieldIndexer()),
+		enrol.AuditOrders(ctx, p.mgr.GetCache(), p.self.Leading, p.log),
 		p.mgr.Add(p.self),
 		p.registry.Setup(ctx, p.mgr),
 		(&rollout.Controller{Cluster: p.cluster, Source: p.source, Replica: p.self, Events: events, Metrics: p.metrics}).Setup(p.mgr),

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime"
+	"runtime/metrics"
 	"strings"
 	"time"
 
@@ -52,6 +54,10 @@ func write(w io.Writer, s *control.Status) {
 	if expiry := s.Sidecar.CertificateExpiresAt; !expiry.IsZero() {
 		fmt.Fprintln(w, family("certificate_expiry_timestamp_seconds", "gauge", "When the sidecar's certificate expires."), expiry.Unix())
 	}
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(heap)
+	fmt.Fprintln(w, family("heap_live_bytes", "gauge", "Heap that the last garbage collection kept."), heap[0].Value.Uint64())
+	fmt.Fprintln(w, family("goroutines", "gauge", "Goroutines that exist."), runtime.NumGoroutine())
 	name := family("check_broken", "gauge", "Whether a step of doctor is broken.")
 	for _, result := range s.Checks {
 		fmt.Fprintf(w, "%s{check=%s} %d\n", name, quote(string(result.Name)), bit(result.State == check.Broken))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -48,7 +49,7 @@ func newServeCommand(cluster *clusterFlags) *cobra.Command {
 			if err := flags.complete(); err != nil {
 				return exitError{code: 2, err: err}
 			}
-			handler := slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: flags.level})
+			handler := slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: flags.level, ReplaceAttr: namesAsText})
 			libraries := logr.FromSlogHandler(quiet.New(handler))
 			ctrllog.SetLogger(libraries)
 			klog.SetLogger(libraries)
@@ -61,6 +62,14 @@ func newServeCommand(cluster *clusterFlags) *cobra.Command {
 	}
 	flags.addTo(cmd)
 	return cmd
+}
+
+// namesAsText logs NAMESPACE/NAME, as an operator would search for it.
+func namesAsText(_ []string, attr slog.Attr) slog.Attr {
+	if name, ok := attr.Value.Any().(types.NamespacedName); ok {
+		attr.Value = slog.StringValue(name.String())
+	}
+	return attr
 }
 
 func (s *serveFlags) addTo(cmd *cobra.Command) {

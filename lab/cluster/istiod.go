@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type IstiodOptions struct {
 	Revision string
 	// MeshConfig is YAML that adds to the lab's mesh config, and has no defaultConfig.
 	MeshConfig string
+	// Hub and Tag name the injector's proxy image, if not one that does not exist.
+	Hub, Tag string
 	// Env adds to istiod's environment, as NAME=value.
 	Env []string
 }
@@ -53,9 +56,9 @@ func (c *Cluster) ConfigureIstio(ctx context.Context, options IstiodOptions) err
   proxyMetadata:
     CLOUD_PLATFORM: none
 %s`, suffix, IstioNamespace, options.MeshConfig)
-	values := fmt.Sprintf(`{"revision": %q, "global": {"hub": "registry.invalid/istio", "tag": %q, "istioNamespace": %q,
+	values := fmt.Sprintf(`{"revision": %q, "global": {"hub": %q, "tag": %q, "istioNamespace": %q,
   "meshID": "", "network": "", "multiCluster": {"clusterName": %q}, "proxy": {"image": "proxyv2", "clusterDomain": "cluster.local"}}}`,
-		options.Revision, IstioVersion, IstioNamespace, ClusterID)
+		options.Revision, cmp.Or(options.Hub, "registry.invalid/istio"), cmp.Or(options.Tag, IstioVersion), IstioNamespace, ClusterID)
 	return c.Apply(ctx, IstioNamespace, fmt.Sprintf(`
 apiVersion: v1
 kind: ConfigMap

@@ -23,6 +23,7 @@ const (
 	tokenFile = "sidecar/var/run/secrets/tokens/istio-token" //nolint:gosec // A path.
 	// Envoy's roots, which pilot-agent watches. Without Envoy this file deadlocks it.
 	workloadRootsFile = "sidecar/etc/certs/root-cert.pem"
+	annotationsFile   = "sidecar/etc/istio/pod/annotations"
 	// The sidecar's own.
 	certsDir = "sidecar/certs"
 	proxyDir = "sidecar/proxy"
@@ -97,6 +98,7 @@ func (f Files) Prepare(config *onboardingv1.BootConfig) error {
 		mode  fs.FileMode
 	}{
 		{workDir, agent, 0o750}, {"sidecar/etc", agent, 0o750}, {"sidecar/etc/certs", agent, 0o750},
+		{"sidecar/etc/istio", agent, 0o750}, {filepath.Dir(annotationsFile), agent, 0o750},
 		{"sidecar/var", agent, 0o750}, {"sidecar/var/run", agent, 0o750}, {"sidecar/var/run/secrets", agent, 0o750}, {filepath.Dir(tokenFile), agent, 0o750},
 		{certsDir, own, 0o700}, {proxyDir, own, 0o700}, {sdsDir, own, 0o700},
 		{appDir, agent, 0o755}, {appXDSDir, account.Account{UID: own.UID, GID: app}, 0o750},
@@ -124,7 +126,7 @@ func (f Files) Prepare(config *onboardingv1.BootConfig) error {
 			}
 		}
 	}
-	return nil
+	return f.write(annotationsFile, annotations(config.GetSidecar().GetAddress(), f.local.Address), f.account.GID)
 }
 
 // Supply writes the roots and the token, which a running sidecar takes up. An empty token is left as it is.

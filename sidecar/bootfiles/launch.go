@@ -102,7 +102,8 @@ func (f Files) Launch(sidecar *onboardingv1.Sidecar, binary versions.Sidecar) (r
 	}
 	launch := runner.Launch{
 		Path: binary.PilotAgent, Dir: f.path(workDir), Account: f.account, Stdout: f.local.Stdout, Stderr: f.local.Stderr,
-		Args: []string{"proxy", "sidecar", "--domain=" + sidecar.GetNamespace() + ".svc." + sidecar.GetClusterDomain()},
+		// The status port, which would serve profiles, listens on every address.
+		Args: []string{"proxy", "sidecar", "--profiling=false", "--domain=" + sidecar.GetNamespace() + ".svc." + sidecar.GetClusterDomain()},
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		launch.Env = append(launch.Env, name+"="+env[name])
