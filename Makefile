@@ -5,7 +5,7 @@ CRDS := packaging/helm/onboarding-plane/definitions
 # $(call tool,NAME) is the path of a pinned tool, which is built on first use.
 tool = "$$(go run ./lab/cmd/find $(1))"
 
-.PHONY: build lint generate check-generated test demo chaos lab-up lab-down clean
+.PHONY: build lint generate check-generated test demo chaos bench lab-up lab-down clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -35,6 +35,10 @@ demo:
 
 chaos:
 	@go run ./lab/cmd/lab chaos $(ARGS)
+
+bench: build
+	@ONBOARDING_LAB_ONBOARDING_AGENT=$(CURDIR)/bin/onboarding-agent ONBOARDING_LAB_ONBOARDING_PLANE=$(CURDIR)/bin/onboarding-plane \
+		go run ./lab/cmd/lab bench $(ARGS)
 
 lab-up:
 	@go run ./lab/cmd/lab up

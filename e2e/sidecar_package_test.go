@@ -122,8 +122,8 @@ func TestInstalledSidecarIsUsedInPlace(t *testing.T) {
 	plane := m.StartPlane(lab.PlaneOptions{SidecarDir: t.TempDir()})
 
 	host := m.StartHost(lab.HostOptions{Token: plane.Token("web"), AgentConfig: fmt.Sprintf("sidecar: {installRoot: %q}", root)})
-	command, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", host.AwaitServing().Sidecar.PID))
-	if want := filepath.Join(root, "usr/local/bin/pilot-agent"); !strings.HasPrefix(string(command), want) {
+	command, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", host.AwaitServing().Sidecar.PID))
+	if want := filepath.Join(root, "usr/local/bin/pilot-agent"); command != want {
 		t.Errorf("the sidecar is %q, %v; want %s", command, err, want)
 	}
 	awaitVerdict(plane.Join("web"), "istio-sidecar")

@@ -1,4 +1,4 @@
-// Command lab is behind make demo, make chaos, make lab-up and make lab-down.
+// Command lab is behind make demo, make chaos, make bench, make lab-up and make lab-down.
 package main
 
 import (
@@ -39,6 +39,9 @@ func run(ctx context.Context, args []string) error {
 	if len(args) > 0 && args[0] == "chaos" {
 		return runChaos(ctx, args[1:])
 	}
+	if len(args) > 0 && args[0] == "bench" {
+		return runBench(ctx, args[1:])
+	}
 	switch strings.Join(args, " ") {
 	case "demo":
 		return lab.Run(ctx, demo)
@@ -49,7 +52,7 @@ func run(ctx context.Context, args []string) error {
 	case "down":
 		return down()
 	}
-	return errors.New("usage: lab demo|chaos|up|down")
+	return errors.New("usage: lab demo|chaos|bench|up|down")
 }
 
 // startMesh starts a lab, for as long as t lasts, with the namespace "demo".

@@ -1,0 +1,87 @@
+// Command crowd is many hosts in one process. Each has the agent's own link
+// code and a TLS connection of its own, and no sidecar.
+//
+//	crowd CONTROL-ADDRESS TOKEN
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mesh.internal/onboarding/agent/config"
+)
+
+// crowd answers one request at a time, and each once it is done.
+type crowd struct {
+	settings config.Config
+	hosts    []*host
+	serving  atomic.Int64
+}
+
+func main() {
+	if len(os.Args) != 3 {
+		fmt.Fprintln(os.Stderr, "usage: crowd CONTROL-ADDRESS TOKEN")
+		os.Exit(2)
+	}
+	c := new(crowd)
+	var err error
+	if c.settings, err = config.Load(config.Sources{JoinTokenText: os.Args[2], OnboardingText: "{}", AgentText: "{}"}); err == nil {
+		err = http.ListenAndServe(os.Args[1], c.handler())
+	}
+	fmt.Fprintln(os.Stderr, err)
+	os.Exit(1)
+}
+
+func (c *crowd) handler() http.Handler {
+	mux := http.NewServeMux()
+	count := func(r *http.Request) int {
+		n, _ := strconv.Atoi(r.PathValue("n"))
+		return n
+	}
+	mux.HandleFunc("GET /serving", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, c.serving.Load()) })
+	mux.HandleFunc("POST /join/{n}", func(_ http.ResponseWriter, r *http.Request) {
+		for range count(r) {
+			c.hosts = append(c.hosts, c.join(len(c.hosts)+1))
+		}
+		for c.serving.Load() < int64(len(c.hosts)) && r.Context().Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+	})
+	// Each host opens the two tunnels of a sidecar, and leaves them open.
+	mux.HandleFunc("POST /tunnels/{n}", func(w http.ResponseWriter, r *http.Request) {
+		for _, h := range c.hosts[:count(r)] {
+			var opened sync.WaitGroup
+			for range 2 {
+				opened.Go(func() {
+					if _, err := io.ReadFull(h.tunnel(), make([]byte, 1)); err != nil {
+						http.Error(w, err.Error(), http.StatusBadGateway)
+					}
+				})
+			}
+			opened.Wait()
+		}
+	})
+	mux.HandleFunc("POST /pull/{n}", func(w http.ResponseWriter, r *http.Request) {
+		conn := c.hosts[len(c.hosts)-1].tunnel()
+		defer conn.Close()
+		fmt.Fprintln(conn, count(r))
+		if _, err := io.CopyN(io.Discard, conn, int64(count(r))); err != nil {
+			http.Error(w, err.Error(), http.StatusBadGateway)
+		}
+	})
+	return mux
+}
+
+func (h *host) tunnel() net.Conn {
+	near, far := net.Pipe()
+	go func() { _ = h.client.Tunnel(context.Background(), "default", far, func() {}) }()
+	return near
+}
