@@ -53,7 +53,7 @@ func (s *session) checkJoin(list check.List) {
 		list.Set(check.Admission, check.OK, "enrolled as "+s.Identity.Enrolment.Host, "")
 	case p.failure != nil:
 	case h.described == nil && h.describeErr != nil:
-		list.Set(check.Identity, check.Broken, h.describeErr.Error(), "check `host` in the agent's configuration; the agent keeps retrying")
+		list.Set(check.Identity, check.Broken, h.describeErr.Error(), "")
 	case h.described != nil && !h.inService:
 		list.Set(check.Identity, check.Waiting, "waiting for the cloud to put this instance in service", "")
 	default:
@@ -70,7 +70,7 @@ func (s *session) checkBoot(list check.List) bool {
 	case p.offerErr != nil:
 		list.Set(check.BootConfig, check.Broken, "the boot config cannot be used: "+p.offerErr.Error(), "")
 	case standing.GetReason() == "NoBootConfig":
-		list.Set(check.BootConfig, check.Broken, standing.GetMessage(), "mend that in the cluster; the host then goes on by itself")
+		list.Set(check.BootConfig, check.Broken, standing.GetMessage(), "")
 	case p.connected:
 		list.Set(check.BootConfig, check.Waiting, "waiting for the boot config", "")
 	}
@@ -137,7 +137,7 @@ func (s *session) checkSidecar(list check.List) {
 	case run.Probe != nil && run.Probe.Passing:
 		list.Set(check.Probe, check.OK, "passing", "")
 	case run.Probe != nil:
-		list.Set(check.Probe, check.Broken, "the probe fails: "+run.Probe.Message, "start or mend the application, or correct the group's probe")
+		list.Set(check.Probe, check.Broken, run.Probe.Message, "start or mend the application, or correct the group's probe")
 	case run.WasReady:
 		list.Set(check.Probe, check.Waiting, "waiting for the application's probe", "")
 	}

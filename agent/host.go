@@ -86,15 +86,15 @@ func (s *session) tendHost() {
 	}
 	source, serving := h.source, s.sidecar.adopted
 	s.tasks.keep("notices", "", func(ctx context.Context, post post) {
-		for ; ctx.Err() == nil; serving = false {
-			if !serving {
-				// A metadata service that does not answer must not keep the host out.
-				_ = source.AwaitService(ctx)
-			}
+		if !serving {
+			// A metadata service that does not answer must not keep the host out.
+			_ = source.AwaitService(ctx)
+		}
+		for ctx.Err() == nil {
 			post(func() { h.inService, h.notice = true, "" })
 			if notice, err := source.AwaitTermination(ctx); err == nil {
 				post(func() { h.notice = notice })
-				sleep(ctx, time.Second)
+				retry(ctx, 5*time.Second, func() error { return source.AwaitService(ctx) })
 			}
 		}
 	})

@@ -74,12 +74,15 @@ func (s *session) warnings() []string {
 	p := &s.plane
 	warnings := slices.Concat([]string{}, p.standing.GetWarnings(), s.network.warnings)
 	for _, err := range []error{
-		s.reloadErr, s.saveErr, s.host.describeErr, s.sidecar.stopErr, s.sidecar.logErr, s.network.namesErr, s.network.removeErr,
+		s.reloadErr, s.saveErr, s.sidecar.stopErr, s.sidecar.logErr, s.network.namesErr, s.network.removeErr,
 		wrap("the last boot config was not taken", p.offerErr), wrap("cannot write the sidecar's files", s.sidecar.filesErr),
 	} {
 		if err != nil {
 			warnings = append(warnings, err.Error())
 		}
+	}
+	if err := s.host.describeErr; err != nil && s.host.described != nil {
+		warnings = append(warnings, err.Error())
 	}
 	for _, failure := range []*link.Failure{p.failure, link.Skewed(p.skew)} {
 		if failure != nil && s.serving() {

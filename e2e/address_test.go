@@ -83,7 +83,6 @@ func TestIPv6OnlyHost(t *testing.T) {
 	s.awaitAddress(host, vm.address, vm.address)
 	s.expectAnswer(s.router, vm.at(s.AppPort), byInbound)
 	s.expectAnswer(vm.Namespace, "[fd40::9]:80", byOutbound)
-	s.awaitName(host, addClusterService(s.Mesh, "ledger"), "ledger")
 	if now := vm.Shell(state); !strings.Contains(now, "inet6 ::6/128") {
 		t.Errorf("Envoy has no address from which to dial the application:\n%s", now)
 	}

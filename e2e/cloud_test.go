@@ -37,7 +37,7 @@ spec:
 	trusted, err := os.ReadFile(c.clouds.ConfigFile())
 	c.Check(err)
 	file := filepath.Join(c.Processes.Dir, "identity.yaml")
-	c.Check(os.WriteFile(file, append(trusted, "\n"+identityConfig...), 0o600))
+	c.Check(os.WriteFile(file, append([]byte("{"+identityConfig), trusted[1:]...), 0o600))
 	c.plane = c.StartPlane(lab.PlaneOptions{Flags: append(flags, "--identity-config", file, "--propagation-delay=100ms")})
 	return c
 }
@@ -135,7 +135,7 @@ func TestCloudInstanceThatLosesItsState(t *testing.T) {
 }
 
 func TestCloudInstanceRejoinsAfterAnAbsenceIfAllowed(t *testing.T) {
-	c := newCloudMesh(t, "rebind: {afterAbsence: 1s}", "--lost-after=6s", "--remove-after=6s")
+	c := newCloudMesh(t, "rebind: {afterAbsence: 1s}, ", "--lost-after=6s", "--remove-after=6s")
 	_, host := c.launch(cloudmock.VM{Provider: cloudmock.AWS})
 	name := host.AwaitServing().Host
 	c.Check(host.Stop(t.Context()))

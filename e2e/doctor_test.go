@@ -53,7 +53,7 @@ func doctor(t *testing.T, m *lab.Mesh, host *lab.Host, args ...string) (string, 
 func steady(m *lab.Mesh, screen string) string {
 	screen = strings.ReplaceAll(screen, m.Processes.Dir, "/lab")
 	for _, rule := range [][2]string{
-		{`\bmesh\d+\b`, "shop"}, {`/host\d+/`, "/host/"}, {`\b127\.[\d.]+:\d+`, "127.0.0.1:PORT"}, {`\b127\.\d+\.\d+\.\d+\b`, "ADDRESS"},
+		{`\bmesh\d+\b`, "shop"}, {`/host\d+/`, "/host/"}, {`\b127\.[\d.]+:\d+`, "ADDRESS:PORT"}, {`\b127\.\d+\.\d+\.\d+\b`, "ADDRESS"},
 		{`-token-[-\w]+`, "-token-HOST"}, {`\d{4}-\d\d-\d\dT[\d:]+Z`, "TIME"}, {`3h0m\d+s`, "3h0m0s"}, {`\bi-[0-9a-f]{17}\b`, "i-ID"},
 		{`(plane\.invalid): [^\n]+`, "$1: CAUSE"}, {`token [a-z0-9]{10}\b`, "token ID"}, {`only \d+ MiB`, "only N MiB"}, {`[0-9a-f]{64}`, "DIGEST"},
 	} {
@@ -67,8 +67,9 @@ func diagnose(t *testing.T, m *lab.Mesh, faults ...fault) {
 	for _, f := range faults {
 		m.Eventually("doctor to name "+f.name, func() error {
 			out, err := doctor(t, m, f.host, "--json")
-			var report struct{ Check, Verdict, Docs string }
-			if json.Unmarshal([]byte(out), &report) != nil || report.Check != f.check || !strings.Contains(report.Verdict, f.cause) || (err == nil) != (f.check == "") {
+			var report struct{ Check, Verdict, Fix string }
+			if json.Unmarshal([]byte(out), &report) != nil || report.Check != f.check || !strings.Contains(report.Verdict, f.cause) ||
+				(err == nil) != (f.check == "") || (report.Fix == "") != (f.check == "") {
 				return errors.Join(fmt.Errorf("want %s and %q, but it says %s", f.check, f.cause, out), err)
 			}
 			return nil

@@ -87,7 +87,7 @@ func TestAThousandReconnectsLeakNothing(t *testing.T) {
 	const warmUp, reconnects = 50, 1000
 	m := newMesh(t)
 	m.AddGroup("web", lab.Proxyless)
-	plane := m.StartPlane(lab.PlaneOptions{Balanced: true, Direct: true, Flags: []string{"--profiling"}})
+	plane := m.StartPlane(lab.PlaneOptions{Balanced: true, Direct: true, Env: []string{"GODEBUG=memprofilerate=4096"}, Flags: []string{"--profiling"}})
 	replica := plane.Replicas[0]
 	host, hostMetrics := joinWithMetrics(m, plane, "web")
 	before := host.AwaitServing()
@@ -112,7 +112,8 @@ func TestAThousandReconnectsLeakNothing(t *testing.T) {
 	}
 	measure := func() map[string]float64 {
 		for range 2 {
-			_, err := process.Fetch(t.Context(), http.DefaultClient, http.MethodGet, replica.Health+"/debug/pprof/heap?gc=1")
+			prof, err := process.Fetch(t.Context(), http.DefaultClient, http.MethodGet, replica.Health+"/debug/pprof/heap?gc=1")
+			os.WriteFile(fmt.Sprintf("/tmp/heap%d", int(metric(hostMetrics, "onboarding_agent_link_failures_total"))), prof, 0o644) //DEBUG
 			m.Check(err)
 		}
 		return map[string]float64{

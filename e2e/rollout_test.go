@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -13,7 +12,7 @@ import (
 	"testing"
 
 	networking "istio.io/client-go/pkg/apis/networking/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"mesh.internal/onboarding/api/deb"
 	"mesh.internal/onboarding/lab"
@@ -69,15 +68,14 @@ func awaitRollout(m *lab.Mesh, name string, phase onboarding.RolloutPhase, messa
 
 // watchWithdrawals follows every write to a group's entries. Its result is the
 // most that were unhealthy at once, and how many ever were.
-func watchWithdrawals(t *testing.T, m *lab.Mesh, group string) func() (atOnce, ever int) {
-	events, err := m.Client.Watch(t.Context(), &networking.WorkloadEntryList{}, client.InNamespace(m.Namespace))
-	m.Check(err)
+func watchWithdrawals(m *lab.Mesh, group string) func() (atOnce, ever int) {
+	events := m.WatchEntries()
 	var done sync.WaitGroup
 	most, out, seen := 0, map[string]bool{}, map[string]bool{}
 	done.Go(func() {
 		for event := range events.ResultChan() {
 			if entry, ok := event.Object.(*networking.WorkloadEntry); ok && strings.HasPrefix(entry.Name, group+"-") {
-				if delete(out, entry.Name); !lab.Healthy(entry) {
+				if delete(out, entry.Name); event.Type == watch.Modified && !lab.Healthy(entry) {
 					out[entry.Name], seen[entry.Name] = true, true
 				}
 				most = max(most, len(out))
@@ -119,7 +117,7 @@ func TestRolloutsUnderTraffic(t *testing.T) {
 	}
 
 	t.Log("an unknown version, and a second rollout, disturb nobody")
-	withdrawals := watchWithdrawals(t, m, "server")
+	withdrawals := watchWithdrawals(m, "server")
 	applyRollout(m, "sidecars", "groups: [server], version: 9.9.9")
 	awaitRollout(m, "sidecars", onboarding.RolloutBlocked, "no sidecar of version")
 	applyRollout(m, "younger", "groups: [server], version: "+broken)
@@ -129,7 +127,7 @@ func TestRolloutsUnderTraffic(t *testing.T) {
 	expectWithdrawals(withdrawals, 0, 0)
 
 	t.Log("a good version reaches every host, across a restart of the plane")
-	withdrawals = watchWithdrawals(t, m, "server")
+	withdrawals = watchWithdrawals(m, "server")
 	e.plane.Run("rollout", "resume", name)
 	e.hosts[0].Await("any host to switch", func(lab.Status) bool {
 		return slices.ContainsFunc(e.hosts, func(h *lab.Host) bool { return h.Status().Sidecar.Version == next })
@@ -143,7 +141,7 @@ func TestRolloutsUnderTraffic(t *testing.T) {
 	e.client.AwaitServers(e.hosts...)
 
 	t.Log("a broken one stops at the canary, which goes back")
-	withdrawals = watchWithdrawals(t, m, "server")
+	withdrawals = watchWithdrawals(m, "server")
 	applyRollout(m, "sidecars", "groups: [server], maxUnavailable: 2, soak: 1s, version: "+broken)
 	awaitRollout(m, "sidecars", onboarding.RolloutHalted, "exit status 1")
 	expectVersion(t, next, e.hosts...)
@@ -203,7 +201,7 @@ func TestGroupEditsArePacedAndABadOneStopsAtTheFirstHost(t *testing.T) {
 	}
 	offline := e.hosts[2]
 	m.Check(offline.Stop(t.Context()))
-	withdrawals := watchWithdrawals(t, m, "server")
+	withdrawals := watchWithdrawals(m, "server")
 	edit("proxyMetadata: {EDITED: 'yes'}")
 	awaitEdit(e.hosts[0])
 	awaitEdit(e.hosts[1])
@@ -214,7 +212,7 @@ func TestGroupEditsArePacedAndABadOneStopsAtTheFirstHost(t *testing.T) {
 	awaitEdit(offline)
 	e.client.AwaitServers(e.hosts...)
 
-	withdrawals = watchWithdrawals(t, m, "server")
+	withdrawals = watchWithdrawals(m, "server")
 	edit("proxyMetadata: {CA_PROVIDER: nobody}")
 	awaitGroupEvent(t, m, "SidecarChangeHalted")
 	for _, host := range e.hosts {
@@ -260,9 +258,9 @@ func TestRevisionAndBinaryMoveTogether(t *testing.T) {
 }
 
 func TestSidecarComesFromTheInjectorsImage(t *testing.T) {
-	m := newMesh(t)
+	m := newPrivateMesh(t, cluster.IstiodOptions{})
 	registry := imageregistry.Start(t, m.Processes)
-	contents, err := sidecardeb.Standard(context.Background(), "")
+	contents, err := sidecardeb.Standard(t.Context(), "")
 	programs.Check(t, err)
 	var files []imageregistry.File
 	for name, source := range map[string]string{deb.PilotAgent: contents.PilotAgent, deb.Envoy: contents.Envoy, deb.BootstrapTemplate: contents.Template} {
@@ -271,10 +269,9 @@ func TestSidecarComesFromTheInjectorsImage(t *testing.T) {
 		files = append(files, imageregistry.File{Name: name, Content: content})
 	}
 	registry.Push(t, "istio/proxyv2:1.40.1", imageregistry.Image(t, runtime.GOARCH, files...))
-	// A revision of this test's own, which the lab's istiod serves.
-	m.Check(m.ConfigureIstio(t.Context(), cluster.IstiodOptions{Revision: m.Namespace, Hub: registry.Address + "/istio", Tag: "1.40.1"}))
-	m.AddGroup("web", lab.Explicit, "metadata: {labels: {istio.io/rev: "+m.Namespace+"}}")
-	plane := m.StartPlane(lab.PlaneOptions{Istiods: []*cluster.Istiod{{Revision: m.Namespace, Address: m.Istiod.Address}}, Flags: []string{
+	m.Check(m.ConfigureIstio(t.Context(), cluster.IstiodOptions{Hub: registry.Address + "/istio", Tag: "1.40.1"}))
+	m.AddGroup("web", lab.Explicit)
+	plane := m.StartPlane(lab.PlaneOptions{Flags: []string{
 		"--sidecar-dir=", "--sidecar-pull-secret=pull", "--sidecar-cache", filepath.Join(m.Processes.Dir, "cache"),
 	}})
 	m.Check(m.Cluster.Apply(t.Context(), plane.Namespace, registry.PullSecret("pull", imageregistry.Password)))

@@ -16,7 +16,7 @@ import (
 
 // awaitVerdict waits until a host that does not serve gives a cause.
 func awaitVerdict(host *lab.Host, cause string) {
-	host.Await("to say "+cause, func(s lab.Status) bool { return !s.Serving && strings.Contains(s.Verdict, cause) })
+	host.Await("to say "+cause, func(s lab.Status) bool { return !s.Serving && strings.Contains(s.Verdict+s.Fix, cause) })
 }
 
 // meteredListener ends each connection once it has carried limit bytes to its client.

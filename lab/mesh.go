@@ -10,6 +10,7 @@ import (
 	networking "istio.io/client-go/pkg/apis/networking/v1"
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/lab/process"
@@ -140,6 +141,18 @@ func (m *Mesh) Entries() []*networking.WorkloadEntry {
 	var list networking.WorkloadEntryList
 	m.Check(m.Client.List(m.t.Context(), &list, client.InNamespace(m.Namespace)))
 	return list.Items
+}
+
+// WatchEntries follows the changes to the namespace's entries from now on.
+func (m *Mesh) WatchEntries() watch.Interface {
+	m.t.Helper()
+	// A watch from "now" fails while the API server's cache lags behind etcd, so this starts from what the cache has.
+	var list networking.WorkloadEntryList
+	from := &meta.ListOptions{ResourceVersion: "0"}
+	m.Check(m.Client.List(m.t.Context(), &list, &client.ListOptions{Namespace: m.Namespace, Raw: from}))
+	events, err := m.Client.Watch(m.t.Context(), &list, &client.ListOptions{Namespace: m.Namespace, Raw: &meta.ListOptions{ResourceVersion: list.ResourceVersion}})
+	m.Check(err)
+	return events
 }
 
 // Identity is the SPIFFE id of a service account of the namespace.

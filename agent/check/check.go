@@ -2,7 +2,10 @@
 // finds the one that explains why a host does not serve.
 package check
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Name is a step's stable name, and its heading in the troubleshooting guide.
 type Name string
@@ -68,8 +71,12 @@ func NewList() List {
 	return list
 }
 
-// Set records a result, unless the step is broken already.
+// Set records a result, unless the step is broken already. With no fix, a
+// fault's message is read as errors are worded here: "cause; fix".
 func (l List) Set(name Name, state State, message, fix string) {
+	if state == Broken && fix == "" {
+		message, fix, _ = strings.Cut(message, "; ")
+	}
 	for i, result := range l {
 		if result.Name == name && result.State != Broken {
 			l[i] = Result{Name: name, State: state, Message: message, Fix: fix}

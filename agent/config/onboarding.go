@@ -156,7 +156,10 @@ func (o *Onboarding) complete(token *onboardingv1.JoinToken) error {
 			return err
 		}
 	}
-	o.Endpoint.Port = cmp.Or(o.Endpoint.Port, defaultPort)
+	// With no host yet, an enrolment may still bring a port.
+	if o.Endpoint.Host != "" {
+		o.Endpoint.Port = cmp.Or(o.Endpoint.Port, defaultPort)
+	}
 	if security := &o.Endpoint.Security; security.None == nil {
 		security.TLS = cmp.Or(security.TLS, &TLS{})
 		security.TLS.SNI = cmp.Or(security.TLS.SNI, o.Endpoint.Host)
@@ -169,7 +172,7 @@ func (o *Onboarding) complete(token *onboardingv1.JoinToken) error {
 		missing = append(missing, "workloadGroup")
 	}
 	if len(missing) > 0 {
-		return fmt.Errorf("%w: run `onboarding-agent join` with a join token, or set %s in the %s (by default %s)",
+		return fmt.Errorf("%w; run `onboarding-agent join` with a join token, or set %s in the %s (by default %s)",
 			ErrUnconfigured, strings.Join(missing, " and "), onboardingKind, DefaultOnboardingFile)
 	}
 	return nil

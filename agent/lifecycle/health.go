@@ -78,9 +78,9 @@ func (m *Machine) Fitness(f Facts) *onboardingv1.Health {
 	case run.passing():
 		return &onboardingv1.Health{Healthy: true, Reason: Serving}
 	case run.WasPassing:
-		return unhealthy(ProbeFailed, "the probe fails: "+run.Probe.Message)
+		return unhealthy(ProbeFailed, run.Probe.Message)
 	}
-	return unhealthy(AwaitingProbe, "the probe has not passed yet: "+run.Probe.Message)
+	return unhealthy(AwaitingProbe, run.Probe.Message)
 }
 
 func (m *Machine) unready(f Facts) *onboardingv1.Health {

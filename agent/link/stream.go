@@ -1,10 +1,12 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"net"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -58,7 +60,8 @@ func (s *stream) open(ctx context.Context) error {
 	}
 	proof, digest := s.answer(challenge)
 	if proof.Evidence, err = s.evidence(ctx, s.route.Name(), digest, s.refusals); err != nil {
-		return &Failure{Reason: NoProof, Check: check.Identity, Message: err.Error(), Fix: "check `host` in the agent's configuration, or give the host a join token; the agent keeps retrying"}
+		cause, fix, _ := strings.Cut(err.Error(), "; ")
+		return &Failure{Reason: NoProof, Check: check.Identity, Message: cause, Fix: cmp.Or(fix, "check `host` in the agent's configuration, or give the host a join token")}
 	}
 	if s.silence.Reset(joinTimeout); s.enrolled {
 		s.silence.Reset(connectTimeout)

@@ -99,7 +99,8 @@ func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wan
 	err = wanted.await(ctx, client, func(status control.Status) bool {
 		for _, result := range status.Checks {
 			line := fmt.Sprint(result.Name, result.State)
-			if result.State != check.Skipped && result.Name != check.Host && !shown[line] {
+			slow := result.Name == check.SidecarBinary || result.Name == check.Identity
+			if (result.State == check.OK || result.State == check.Broken || result.State == check.Waiting && slow) && result.Name != check.Host && !shown[line] {
 				shown[line] = true
 				printResult(out, result)
 			}

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	networking "istio.io/client-go/pkg/apis/networking/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/booted"
@@ -96,8 +95,7 @@ func (b *bench) withdrawals() {
 	}))
 	defer app.Close()
 	m.AddGroup("web", lab.Proxyless, probeOf(app, "periodSeconds: 1, failureThreshold: 1"))
-	events, err := m.Client.Watch(b.t.Context(), &networking.WorkloadEntryList{}, client.InNamespace(m.Namespace))
-	m.Check(err)
+	events := m.WatchEntries()
 	defer events.Stop()
 	await := func(healthy bool) {
 		for event := range events.ResultChan() {

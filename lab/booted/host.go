@@ -40,11 +40,10 @@ type Host struct {
 // Its arguments are the cgroups to join.
 const boot = `
 for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
-[ -e /sys/fs/cgroup/cgroup.controllers ] || export SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=0
 mount -t overlay overlay -o "lowerdir=$IMAGE,upperdir=$DIR/upper,workdir=$DIR/work" "$DIR/root"
 mount -t tmpfs tmpfs /run
 exec systemd-nspawn --directory "$DIR/root" --machine "$NAME" --boot --register=no --keep-unit --console=passive \
-	--network-namespace-path "$NETWORK" --resolv-conf=off --timezone=off --link-journal=no ${SHARE:+--bind-ro "$SHARE"}
+	--network-namespace-path "$NETWORK" --capability=CAP_NET_ADMIN --resolv-conf=off --timezone=off --link-journal=no ${SHARE:+--bind-ro "$SHARE"}
 `
 
 // Boot starts a host and returns once its systemd answers.

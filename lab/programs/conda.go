@@ -17,8 +17,6 @@ func condaPackage(name string) (spec string, ok bool) {
 		return "kubernetes-server=1.34", true
 	case "helm":
 		return "kubernetes-helm", true
-	case "promtool":
-		return "prometheus", true
 	}
 	return "", false
 }

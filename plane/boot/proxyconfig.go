@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	meshv1 "istio.io/api/mesh/v1alpha1"
@@ -36,7 +37,7 @@ func (p *proxyConfig) overlay(document []byte) error {
 	}
 	var typed meshv1.ProxyConfig
 	if err := json.Unmarshal(text, &typed); err != nil {
-		return err
+		return blame(fields, err)
 	}
 	for name, value := range typed.GetProxyMetadata() {
 		if !environmentName.MatchString(name) || strings.ContainsRune(value, 0) {
@@ -60,4 +61,15 @@ func (p *proxyConfig) overlay(document []byte) error {
 		delete(p.fields, name)
 	}
 	return nil
+}
+
+// blame finds the field behind an error of the decoder, which names none.
+func blame(fields map[string]json.RawMessage, err error) error {
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		alone, _ := json.Marshal(map[string]json.RawMessage{name: fields[name]})
+		if json.Unmarshal(alone, new(meshv1.ProxyConfig)) != nil {
+			return fmt.Errorf("%.60s cannot be %.100s; give it the type that Istio's ProxyConfig has", name, fields[name])
+		}
+	}
+	return err
 }

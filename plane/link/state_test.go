@@ -1,0 +1,28 @@
+package link
+
+import (
+	"strings"
+	"testing"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+)
+
+func TestAHostsTextIsBoundedAndInert(t *testing.T) {
+	hostile := "\x1b[2J\u009b\u202e\r\n" + strings.Repeat("é", 1000)
+	state, err := checkState(&onboardingv1.HostState{
+		Addresses: []*onboardingv1.Address{{Ip: "10.0.0.1"}}, AgentVersion: hostile, MeshRoots: []string{hostile},
+		Health: &onboardingv1.Health{Reason: "ProbeFailed", Message: hostile}, Sidecar: &onboardingv1.SidecarState{Version: hostile, Problem: hostile},
+	})
+	if err != nil || len(state.GetMeshRoots()) > 0 {
+		t.Fatalf("got %v, %v", state, err)
+	}
+	for _, text := range []string{state.GetAgentVersion(), state.GetHealth().GetMessage(), state.GetSidecar().GetVersion(), state.GetSidecar().GetProblem()} {
+		if len(text) > maxMessage || strings.Trim(text, " [2Jé") != "" {
+			t.Errorf("%q would reach an operator", text)
+		}
+	}
+	state.Health.Reason = hostile
+	if _, err := checkState(state); err == nil {
+		t.Error("a reason that is not a word was accepted")
+	}
+}
