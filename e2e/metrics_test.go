@@ -87,7 +87,7 @@ func TestAThousandReconnectsLeakNothing(t *testing.T) {
 	const warmUp, reconnects = 50, 1000
 	m := newMesh(t)
 	m.AddGroup("web", lab.Proxyless)
-	plane := m.StartPlane(lab.PlaneOptions{Balanced: true, Direct: true, Env: []string{"GODEBUG=memprofilerate=4096"}, Flags: []string{"--profiling"}})
+	plane := m.StartPlane(lab.PlaneOptions{Balanced: true, Direct: true, Flags: []string{"--profiling"}})
 	replica := plane.Replicas[0]
 	host, hostMetrics := joinWithMetrics(m, plane, "web")
 	before := host.AwaitServing()
@@ -112,15 +112,14 @@ func TestAThousandReconnectsLeakNothing(t *testing.T) {
 	}
 	measure := func() map[string]float64 {
 		for range 2 {
-			prof, err := process.Fetch(t.Context(), http.DefaultClient, http.MethodGet, replica.Health+"/debug/pprof/heap?gc=1")
-			os.WriteFile(fmt.Sprintf("/tmp/heap%d", int(metric(hostMetrics, "onboarding_agent_link_failures_total"))), prof, 0o644) //DEBUG
+			_, err := process.Fetch(t.Context(), http.DefaultClient, http.MethodGet, replica.Health+"/debug/pprof/heap?gc=1")
 			m.Check(err)
 		}
 		return map[string]float64{
 			"agent goroutines": metric(hostMetrics, "onboarding_agent_goroutines"), "plane goroutines": metric(replica.Health, "go_goroutines"),
 			"agent descriptors": descriptors(host.PID()), "plane descriptors": descriptors(replica.PID()),
 			// In units of 200 KiB, so that the margin is 1 KiB for each reconnect.
-			"agent heap": metric(hostMetrics, "onboarding_agent_heap_live_bytes") / (200 << 10), "plane heap": metric(replica.Health, "go_memstats_heap_alloc_bytes ") / (200 << 10),
+			"agent heap": metric(hostMetrics, "onboarding_agent_heap_live_bytes") / (200 << 10), "plane heap": metric(replica.Health, "go_gc_heap_live_bytes") / (200 << 10),
 		}
 	}
 	reconnect(warmUp)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -74,7 +75,10 @@ func (i inspection) inspect(cmd *cobra.Command, args []string) error {
 			{"Image:", d.ImageID}, {"Type:", d.InstanceType}, {"Private IP:", d.PrivateIP}, {"Pending:", d.PendingTime.Format(time.RFC3339)},
 		})
 	}
-	d, err := attest.InspectAzure(string(document.Content), attest.AzureCloud(i.cloud), attest.AzureTrust{Roots: roots, Intermediates: intermediates}, at)
+	// The metadata service wraps the document in JSON.
+	reply := struct{ Signature string }{string(document.Content)}
+	_ = json.Unmarshal(document.Content, &reply)
+	d, err := attest.InspectAzure(reply.Signature, attest.AzureCloud(i.cloud), attest.AzureTrust{Roots: roots, Intermediates: intermediates}, at)
 	return printProof(cmd, *i.asJSON, d, err, [][]string{
 		{"VM:", d.VMID}, {"Subscription:", d.SubscriptionID}, {"Nonce:", d.Nonce}, {"SKU:", d.SKU},
 		{"Created:", d.CreatedOn.Format(time.RFC3339)}, {"Expires:", d.ExpiresOn.Format(time.RFC3339)}, {"Signer:", strings.Join(d.Signer, ", ")},
