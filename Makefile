@@ -1,5 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS := -s -w -X main.version=$(VERSION)
+# gRPC's tracing would bring in templates, with which the linker must keep every method.
+BUILD := go build -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)'
 CRDS := packaging/helm/onboarding-plane/definitions
 
 # $(call tool,NAME) is the path of a pinned tool, which is built on first use.
@@ -8,7 +10,7 @@ tool = "$$(go run ./lab/cmd/find $(1))"
 .PHONY: build lint generate check-generated test demo chaos bench lab-up lab-down clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/...
 
 lint:
 	go vet ./...
@@ -25,10 +27,10 @@ check-generated:
 	@$(MAKE) --no-print-directory generate
 	@$(generated) | diff .lab/generated - || { echo 'These generated files were stale. They are current now: commit them.'; exit 1; }
 
-# -count=1 because Go's test cache cannot see the programs that tests run.
+# -count=1 because Go's test cache cannot see the programs that tests run. Scenarios mostly wait, so four fit two cores.
 test:
 	@go run ./lab/cmd/find etcd kube-apiserver helm pilot-agent pilot-discovery > /dev/null
-	go test -count=1 -timeout 40m $(TESTFLAGS) ./...
+	go test -count=1 -timeout 60m -parallel 4 $(TESTFLAGS) ./...
 
 demo:
 	@go run ./lab/cmd/lab demo

@@ -10,6 +10,7 @@ import (
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/link"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/identity"
 	"mesh.internal/onboarding/sidecar/systemd"
 )
 
@@ -54,7 +55,7 @@ func (s *session) checkJoin(list check.List) {
 	case p.failure != nil:
 	case h.described == nil && h.describeErr != nil:
 		list.Set(check.Identity, check.Broken, h.describeErr.Error(), "")
-	case h.described != nil && !h.inService:
+	case h.described != nil && !h.inService && h.source.Kind() == identity.KindAWS:
 		list.Set(check.Identity, check.Waiting, "waiting for the cloud to put this instance in service", "")
 	default:
 		list.Set(check.TCP, check.Waiting, "connecting to the plane at "+s.Settings.Onboarding.Endpoint.Address(), "")

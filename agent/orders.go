@@ -14,7 +14,7 @@ import (
 
 const maxCordons = 64
 
-var holderName = regexp.MustCompile(`^[\w.:@\\-]{1,128}$`)
+var holderName = regexp.MustCompile(`^[\w.:@\\-]+$`)
 
 func (s *session) obey(o order) {
 	var err error
@@ -35,7 +35,7 @@ func (s *session) obey(o order) {
 
 // SetCordon stores an order to cordon or uncordon in a directory that the caller has locked, and returns the holders.
 func SetCordon(dir state.Dir, o control.Order) ([]string, error) {
-	if !holderName.MatchString(o.Holder) {
+	if len(o.Holder) > 128 || !holderName.MatchString(o.Holder) {
 		return nil, fmt.Errorf("%.140q cannot hold a cordon; name a holder with up to 128 letters, digits, '-', '_' and '.'", o.Holder)
 	}
 	holders, err := dir.Cordons()

@@ -106,6 +106,10 @@ func (s *session) tendFiles(files bootfiles.Files, active *state.Deployment) {
 			return err
 		})
 	})
+	if !logfile.Named(active.Local.Stdout) && !logfile.Named(active.Local.Stderr) {
+		s.tasks.end("logs")
+		return
+	}
 	s.tasks.keep("logs", active.Local.Stdout+"\x00"+active.Local.Stderr, func(ctx context.Context, post post) {
 		logfile.Keep(ctx, []string{active.Local.Stdout, active.Local.Stderr}, func(err error) { post(func() { sc.logErr = err }) })
 	})

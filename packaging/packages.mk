@@ -7,7 +7,7 @@ packages:
 	mkdir -p dist && rm -f dist/onboarding-agent_*
 	set -e; native=$$(go env GOHOSTARCH); \
 	for arch in $$(printf '%s\n' $$native $(ARCHES) | sort -u); do \
-		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -buildvcs=false -ldflags '$(LDFLAGS)' -o bin/$$arch/ ./cmd/onboarding-agent; \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch $(BUILD) -buildvcs=false -o bin/$$arch/ ./cmd/onboarding-agent; \
 	done; \
 	for arch in $(ARCHES); do \
 		NFPM=$(call tool,nfpm) NATIVE=bin/$$native/onboarding-agent packaging/package.sh bin/$$arch/onboarding-agent $$arch '$(VERSION)' dist; \

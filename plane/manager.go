@@ -26,10 +26,11 @@ func newManager(config *rest.Config, options Options, log *slog.Logger) (manager
 		return nil, err
 	}
 	return manager.New(config, manager.Options{
-		Scheme:  scheme,
-		Cache:   cacheOptions(options),
-		Logger:  logr.FromSlogHandler(quiet.New(log.Handler())),
-		Metrics: metricsserver.Options{BindAddress: "0"},
+		Scheme:         scheme,
+		MapperProvider: kube.NewMapper,
+		Cache:          cacheOptions(options),
+		Logger:         logr.FromSlogHandler(quiet.New(log.Handler())),
+		Metrics:        metricsserver.Options{BindAddress: "0"},
 	})
 }
 

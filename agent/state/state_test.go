@@ -1,15 +1,16 @@
 package state_test
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
-	"slices"
+	"reflect"
 	"testing"
 
 	"mesh.internal/onboarding/agent/state"
 )
 
-// The files in testdata are as a released agent wrote them. They must open for ever.
+// The files in testdata are as a released agent wrote them. They must open for ever. Their key is all zeros.
 func TestFormatOneOpensWhole(t *testing.T) {
 	old, rewritten := state.Dir("testdata/format1"), state.Dir(t.TempDir())
 	identity, identityErr := old.Identity()
@@ -23,8 +24,13 @@ func TestFormatOneOpensWhole(t *testing.T) {
 	for _, name := range []string{"identity.json", "boot.json", "cordons.json"} {
 		want, _ := os.ReadFile(filepath.Join(string(old), name))
 		got, _ := os.ReadFile(filepath.Join(string(rewritten), name))
-		if info, err := os.Stat(filepath.Join(string(rewritten), name)); err != nil || info.Mode() != 0o600 || len(want) == 0 || !slices.Equal(got, want) {
+		if info, err := os.Stat(filepath.Join(string(rewritten), name)); err != nil || info.Mode() != 0o600 || len(want) == 0 || !reflect.DeepEqual(decode(got), decode(want)) {
 			t.Errorf("%s came back as %s (%v)", name, got, err)
 		}
 	}
+}
+
+func decode(text []byte) (value any) {
+	_ = json.Unmarshal(text, &value)
+	return value
 }

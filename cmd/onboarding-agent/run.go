@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,10 @@ func newRunCommand() *cobra.Command {
 		RunE: withOptions(func(cmd *cobra.Command, options agent.Options) error {
 			// No child needs it.
 			_ = os.Unsetenv(config.EnvJoinToken)
+			// The heap is so small that Go's least size for it, which this scales, is most of it.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(50)
+			}
 			slog.SetDefault(options.Log)
 			reloads := make(chan os.Signal, 1)
 			signal.Notify(reloads, syscall.SIGHUP)

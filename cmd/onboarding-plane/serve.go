@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -48,6 +49,10 @@ func newServeCommand(cluster *clusterFlags) *cobra.Command {
 			}
 			if err := flags.complete(); err != nil {
 				return exitError{code: 2, err: err}
+			}
+			// Nearly all of the heap is idle links, and little is garbage.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(40)
 			}
 			handler := slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: flags.level, ReplaceAttr: namesAsText})
 			libraries := logr.FromSlogHandler(quiet.New(handler))

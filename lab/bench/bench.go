@@ -139,7 +139,7 @@ func cpuTime(m *lab.Mesh, pid int) time.Duration {
 
 // spin waits for a condition with a finer grain than Eventually.
 func spin(m *lab.Mesh, what string, done func() bool) {
-	for deadline := time.Now().Add(process.Patience); !done(); time.Sleep(500 * time.Microsecond) {
+	for deadline := time.Now().Add(process.Patience); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			m.Check(fmt.Errorf("gave up waiting for %s", what))
 		}

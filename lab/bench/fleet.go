@@ -67,36 +67,49 @@ func (c crowd) serving() int {
 
 func (c crowd) planeKiB() float64 { return procField(c.Mesh, c.plane.PID(), "VmRSS") }
 
+// idleShare is how much of a core the plane uses over a time in which nothing joins.
+func (c crowd) idleShare(over time.Duration) float64 {
+	used := cpuTime(c.Mesh, c.plane.PID())
+	time.Sleep(over)
+	return float64(cpuTime(c.Mesh, c.plane.PID())-used) / float64(over)
+}
+
 func (b *bench) fleet() {
 	m, end := b.mesh()
 	defer end()
 	c := b.newCrowd(m, lab.PlaneOptions{})
 	empty := c.planeKiB()
-	var ours, bare, cpu samples
+	var ours, bare, cpu, gross samples
 	for joined := 0; joined < b.Hosts; joined += b.Burst {
 		compared := len(bare) < 3
 		if compared {
 			bare = append(bare, b.bareJoins(m, len(bare)))
 		}
+		var holding float64
+		if joined == 0 || joined+b.Burst == b.Hosts {
+			holding = c.idleShare(b.Quiet / 4)
+		}
 		used, took := cpuTime(m, c.plane.PID()), c.do("join", b.Burst)
-		cpu.addTime((cpuTime(m, c.plane.PID()) - used) / time.Duration(b.Burst))
+		used = cpuTime(m, c.plane.PID()) - used
+		gross.addTime(used / time.Duration(b.Burst))
+		cpu.addTime((used - time.Duration(holding*float64(took))) / time.Duration(b.Burst))
 		if compared {
 			ours = append(ours, float64(b.Burst)/took.Seconds())
 		}
-		b.t.Logf("%d hosts: the last %d took %.1f s, and %.2f ms of the plane's CPU each", joined+b.Burst, b.Burst, took.Seconds(), cpu[len(cpu)-1])
+		b.t.Logf("%d hosts: the last %d took %.1f s, and %.2f ms of the plane's CPU each", joined+b.Burst, b.Burst, took.Seconds(), gross[len(gross)-1])
 	}
 	b.recordRatio("join_burst_ratio", "joins a second", ours, bare)
-	b.record("growth_ratio", cpu[len(cpu)-1]/cpu[0], "%.2f ÷ %.2f ms of CPU a join", cpu[len(cpu)-1], cpu[0])
+	b.record("growth_ratio", cpu[len(cpu)-1]/cpu[0], "%.1f ÷ %.1f ms of CPU a join; %.1f ÷ %.1f with the heartbeats of the other hosts",
+		cpu[len(cpu)-1], cpu[0], gross[len(gross)-1], gross[0])
 
 	// istiod writes to hold its elections, and the API server's metrics do not say who wrote.
 	time.Sleep(b.Quiet / 12)
 	m.Istiod.Pause()
 	time.Sleep(time.Second)
-	writes, used := c.writes(), cpuTime(m, c.plane.PID())
-	time.Sleep(b.Quiet)
+	writes, idle := c.writes(), c.idleShare(b.Quiet)
 	writes = c.writes() - writes
 	b.record("idle_writes_per_host", writes/float64(b.Hosts), "%.0f writes in %s", writes, b.Quiet)
-	b.record("plane_idle_cpu_percent", 100*float64(cpuTime(m, c.plane.PID())-used)/float64(b.Quiet), "with %d hosts", b.Hosts)
+	b.record("plane_idle_cpu_percent", 100*idle, "with %d hosts", b.Hosts)
 	b.record("plane_kib_per_host", (c.planeKiB()-empty)/float64(b.Hosts), "%.0f MiB, from %.0f", c.planeKiB()/1024, empty/1024)
 	m.Istiod.Resume()
 	before := c.healthyEntries()

@@ -67,7 +67,10 @@ func (b *bench) agent() {
 		}
 		host = m.StartHost(lab.HostOptions{Token: plane.Token("web"), Enter: held()})
 		start := release(m, host.Process)
-		spin(m, "the install", func() bool { return exists(host.StateDir, "boot.json") })
+		spin(m, "the install", func() bool {
+			unpacked, _ := filepath.Glob(filepath.Join(host.StateDir, "versions", "*[0-9a-f]", "pilot-agent"))
+			return len(unpacked) > 0
+		})
 		installs.addTime(time.Since(start))
 	}
 	host.AwaitServing()

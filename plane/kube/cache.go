@@ -44,7 +44,7 @@ func (c Cluster) AwaitCache(ctx context.Context, written client.Object) {
 	ctx, cancel := context.WithTimeout(ctx, cacheWait)
 	defer cancel()
 	cached, ok := written.DeepCopyObject().(client.Object)
-	for pause := 250 * time.Microsecond; ok; pause = min(2*pause, 20*time.Millisecond) {
+	for pause := time.Millisecond; ok; pause = min(2*pause, 50*time.Millisecond) {
 		if c.Get(ctx, client.ObjectKeyFromObject(written), cached, client.UnsafeDisableDeepCopy) == nil {
 			order, err := resourceversion.CompareResourceVersion(cached.GetResourceVersion(), written.GetResourceVersion())
 			if err != nil || order >= 0 {

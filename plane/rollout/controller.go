@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
@@ -33,7 +34,8 @@ import (
 )
 
 // settle gathers the changes of many hosts into one pass over their namespace.
-const settle = 500 * time.Millisecond
+// A pass reads every host, so each adds to the pause, and a large fleet costs no more a second.
+const settle, settlePerHost = 500 * time.Millisecond, time.Millisecond
 
 // Controller hands out permits and keeps the status of rollouts. All that it
 // knows is in the cluster, so a new leader carries on where the last stopped.
@@ -43,12 +45,17 @@ type Controller struct {
 	Replica *replica.Replica
 	Events  events.EventRecorder
 	Metrics *metrics.Metrics
+
+	// hosts is how many the last pass read.
+	hosts atomic.Int64
 }
 
 // Setup adds the controller to a manager. It reconciles a namespace at a time.
 func (c *Controller) Setup(mgr manager.Manager) error {
 	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
-	soon := func(object client.Object, q queue) { q.AddAfter(namespaceOf(object), settle) }
+	soon := func(object client.Object, q queue) {
+		q.AddAfter(namespaceOf(object), max(settle, time.Duration(c.hosts.Load())*settlePerHost))
+	}
 	changed := handler.Funcs{
 		CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { soon(e.Object, q) },
 		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) { soon(e.ObjectNew, q) },
@@ -90,6 +97,7 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		c.Cluster.List(ctx, &records, in, client.UnsafeDisableDeepCopy)); err != nil {
 		return reconcile.Result{}, err
 	}
+	c.hosts.Store(int64(len(records.Items)))
 	members := map[string][]*registration.WorkloadAutoRegistration{}
 	for i := range records.Items {
 		label := records.Items[i].Labels[kube.GroupLabel]

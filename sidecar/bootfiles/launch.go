@@ -36,7 +36,7 @@ type Local struct {
 }
 
 var (
-	dnsName  = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
+	dnsName  = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`)
 	variable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]*$`)
 )
 
@@ -50,7 +50,7 @@ func Check(config *onboardingv1.BootConfig) error {
 		return fmt.Errorf("this agent does not know mode %s; upgrade it", mode)
 	}
 	for _, name := range []string{sidecar.GetName(), sidecar.GetNamespace(), sidecar.GetServiceAccount(), sidecar.GetClusterDomain(), sidecar.GetIstiodName()} {
-		if !dnsName.MatchString(name) {
+		if len(name) > 253 || !dnsName.MatchString(name) {
 			return fmt.Errorf("%.80q is not a valid name", name)
 		}
 	}

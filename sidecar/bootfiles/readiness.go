@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	readyInterval = 2 * time.Second
+	readyInterval = 5 * time.Second
 	readyTimeout  = 5 * time.Second
 	// readyFailures is how many answers in a row a ready Envoy may miss.
 	readyFailures = 3
@@ -50,7 +50,7 @@ func (f Files) Watch(ctx context.Context, config *onboardingv1.BootConfig, start
 			report(now)
 		}
 		last, w.wasReady = &now, now.Ready
-		pause := min(max(time.Since(waiting)/32, 2*time.Millisecond), readyInterval/4)
+		pause := min(max(time.Since(waiting)/32, 2*time.Millisecond), readyInterval/10)
 		if now.Ready {
 			waiting, pause = time.Now(), readyInterval
 		}
@@ -92,14 +92,15 @@ func (w *watcher) look(ctx context.Context) Readiness {
 var errRetiredRoot = errors.New("the root of the sidecar's certificate has been retired")
 
 func (w *watcher) refresh() error {
-	if info, err := os.Lstat(w.path(certsDir, chainName)); err == nil && info.ModTime().Equal(w.good.Written) {
+	switch info, err := os.Lstat(w.path(certsDir, chainName)); {
+	case err != nil:
+	case info.ModTime().Equal(w.good.Written):
 		return w.good.expiry(time.Now())
+	case info.ModTime().Before(w.started) && time.Since(w.started) < settled && w.good.Root == "":
+		// pilot-agent's own check passes on any certificate, even with istiod out of reach.
+		return ErrNoCertificate
 	}
 	certificate, err := w.Certificate(w.config)
-	// pilot-agent's own check passes on any certificate, even with istiod out of reach.
-	if err == nil && certificate.Written.Before(w.started) && time.Since(w.started) < settled {
-		err = ErrNoCertificate
-	}
 	if err == nil && w.config.GetSidecar().GetMode() == onboardingv1.Mode_MODE_PROXYLESS {
 		err = w.publish(certificate)
 	}

@@ -14,7 +14,7 @@ const (
 	// firstInterval paces the wait for a starting sidecar's first table.
 	firstInterval = 250 * time.Millisecond
 	// A large table is fetched less often, so that polling takes about 1% of a processor.
-	minInterval, maxInterval = 2 * time.Second, 30 * time.Second
+	minInterval, maxInterval = 5 * time.Second, 30 * time.Second
 
 	defaultStatusPort = 15020
 )
