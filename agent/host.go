@@ -104,7 +104,7 @@ func (s *session) takeDescription(described identity.Host, err error) {
 	h := &s.host
 	if h.describeErr = err; err == nil {
 		h.described = &described
-	} else if h.described == nil && s.byToken() && s.Settings.Agent.Host.Auto != nil {
+	} else if h.described == nil && s.byToken() && s.Settings.Agent.Host.Auto != nil && s.knowsItsAddress() {
 		// Nobody asked for this cloud, and the host does not need it.
 		h.described = &identity.Host{}
 	}
@@ -116,6 +116,12 @@ func (s *session) takeDescription(described identity.Host, err error) {
 		s.Identity.Instance = instance
 	}
 	s.chooseAddresses()
+}
+
+// knowsItsAddress reports whether the host would keep the address that it has without its cloud's word.
+func (s *session) knowsItsAddress() bool {
+	active := s.boot.Active
+	return active == nil || s.Address.IsValid() || slices.ContainsFunc(s.host.own, func(own netip.Addr) bool { return own.String() == active.Sidecar().GetAddress() })
 }
 
 func (s *session) chooseAddresses() {

@@ -11,6 +11,7 @@ import (
 	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/sidecar/capture"
 )
 
 // Setup is the configuration and the stored state with which a session starts.
@@ -49,6 +50,10 @@ func Load(options Options) Setup {
 				onboarding.Group, enrolment.Group)
 			onboarding.Group, s.Settings.Token = enrolment.Group, nil
 		}
+	}
+	if configErr == nil {
+		// Only this host can say whether the accounts that it excludes exist.
+		_, configErr = capture.NewRules(nil, capture.Host{Exclusions: capture.Exclusions(s.Settings.Agent.Capture)})
 	}
 	switch err := errors.Join(identityErr, bootErr, cordonsErr); {
 	case errors.Is(err, state.ErrNewer):

@@ -23,12 +23,6 @@ type networkState struct {
 	namesErr, removeErr error
 }
 
-// openNetwork checks the host's own exclusions.
-func (s *session) openNetwork() error {
-	_, err := s.captureRules(nil)
-	return err
-}
-
 func (s *session) captureRules(config *onboardingv1.BootConfig) (capture.Rules, error) {
 	sidecar := s.Settings.Agent.Sidecar
 	return capture.NewRules(config.GetCapture(), capture.Host{

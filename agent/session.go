@@ -60,7 +60,7 @@ func (d *daemon) newSession(ctx context.Context, setup Setup) (*session, error) 
 	}
 	if s.Blocked == nil {
 		s.boot.Group = s.Settings.Onboarding.Group
-		if err := errors.Join(s.openHost(), s.openNetwork()); err != nil {
+		if err := s.openHost(); err != nil {
 			s.block(check.Config, err, "")
 		}
 	}

@@ -81,6 +81,11 @@ func TestHostsThatPolicyNoLongerAdmitsAreRemoved(t *testing.T) {
 		host.AwaitServing()
 	}
 
+	// This one is not registered when the policy changes.
+	absent := launch("us-east-1b")
+	absent.AwaitServing()
+	m.Check(absent.Stop(t.Context()))
+
 	// Offline, the cluster's own objects give the verdict that the plane is about to reach.
 	save := func(name string, content string) string {
 		path := filepath.Join(t.TempDir(), name)
@@ -105,6 +110,7 @@ func TestHostsThatPolicyNoLongerAdmitsAreRemoved(t *testing.T) {
 		t.Errorf("the host was removed after %s, within its grace period of %s", took, grace)
 	}
 	awaitBarred(odd, missed)
+	expectNoTunnel(t, absent, missed)
 
 	m.Check(m.Client.Delete(t.Context(), &policy.OnboardingPolicy{ObjectMeta: meta.ObjectMeta{Namespace: m.Namespace, Name: "vms"}}))
 	braked := awaitGroupEvent(t, m, "BrakeApplied")

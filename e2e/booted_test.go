@@ -114,7 +114,7 @@ spec: {allow: [{workloads: [{aws: {accounts: [%q], ec2: {}}}], onboardTo: [{work
 // pastedLine returns the line that `token create` shows for group "server".
 func (b *bootedMesh) pastedLine() string {
 	b.t.Helper()
-	cmd := exec.CommandContext(b.t.Context(), b.Binaries.Plane, "token", "create", b.Namespace+"/server",
+	cmd := exec.CommandContext(b.t.Context(), b.Plane, "token", "create", b.Namespace+"/server",
 		"--kubeconfig", b.Kubeconfig, "--plane-namespace", b.plane.Namespace)
 	var shown strings.Builder
 	cmd.Stderr = &shown

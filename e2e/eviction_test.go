@@ -82,6 +82,19 @@ func TestEvictAndReadmit(t *testing.T) {
 	e.client.AwaitServers(e.hosts...)
 }
 
+// expectNoTunnel tries one with a host's key, as a program in its agent's place would.
+func expectNoTunnel(t *testing.T, host *lab.Host, why string) {
+	t.Helper()
+	setup := agent.Load(agent.Options{Dir: state.Dir(host.StateDir), Sources: config.Sources{AgentFile: filepath.Join(host.Dir, "agent.yaml")}})
+	own := link.NewClient(link.Route{Endpoint: setup.Settings.Onboarding.Endpoint, Dialer: &net.Dialer{}}, link.NewTrust(setup.Settings, setup.Identity.Enrolment),
+		link.Host{Key: setup.Identity.Key, Group: setup.Settings.Onboarding.Group})
+	near, far := net.Pipe()
+	defer near.Close()
+	if err := own.Tunnel(t.Context(), "default", far, func() {}); err == nil || !strings.Contains(err.Error(), why) {
+		t.Errorf("the key of %s was not refused a tunnel as %q: %v", host.Name, why, err)
+	}
+}
+
 // docs/security.md states what this finds.
 func TestEvictedHostThatDoesNotCooperate(t *testing.T) {
 	for name, direct := range map[string]bool{"tunnel": false, "direct": true} {
@@ -102,14 +115,7 @@ func TestEvictedHostThatDoesNotCooperate(t *testing.T) {
 			if call, err := caller.Call(); err != nil || call.ClientID != m.Identity("client") {
 				t.Errorf("its certificate no longer works, so the docs are out of date: %+v, %v", call, err)
 			}
-			setup := agent.Load(agent.Options{Dir: state.Dir(rogue.StateDir), Sources: config.Sources{AgentFile: filepath.Join(rogue.Dir, "agent.yaml")}})
-			own := link.NewClient(link.Route{Endpoint: setup.Settings.Onboarding.Endpoint, Dialer: &net.Dialer{}}, link.NewTrust(setup.Settings, setup.Identity.Enrolment),
-				link.Host{Key: setup.Identity.Key, Group: setup.Settings.Onboarding.Group})
-			near, far := net.Pipe()
-			defer near.Close()
-			if err := own.Tunnel(t.Context(), "default", far, func() {}); err == nil || !strings.Contains(err.Error(), "evicted") {
-				t.Errorf("its key opened a tunnel: %v", err)
-			}
+			expectNoTunnel(t, rogue, "evicted")
 			if !direct {
 				return
 			}

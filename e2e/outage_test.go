@@ -217,10 +217,8 @@ func TestHostThatThePlaneForgetsKeepsItsSidecar(t *testing.T) {
 	m := newMesh(t)
 	m.AddGroup("web", lab.Proxyless)
 	plane := m.StartPlane(lab.PlaneOptions{})
-	token := plane.Token("web")
-	host := m.StartHost(lab.HostOptions{Token: token})
+	host := plane.Join("web")
 	before := host.AwaitServing()
-	m.Check(m.Client.Delete(t.Context(), tokenRecord(m, token)))
 	plane.Run("forget", before.Host)
 	if now := host.Await("to keep trying", func(s lab.Status) bool { return !s.Serving && s.Link.Failures >= 3 }); now.Sidecar.PID != before.Sidecar.PID {
 		t.Errorf("the sidecar did not stay: %+v", now)

@@ -48,6 +48,8 @@ func TestAgentComesAndGoesUnderLoad(t *testing.T) {
 	load.AwaitCalls(50)
 	host.run("cp /root/agent.config.yaml /etc/onboarding-agent/; systemctl daemon-reexec; systemctl reload onboarding-agent")
 	host.await("! onboarding-agent status --json | grep agent.config.yaml")
+	host.run("cd /etc/onboarding-agent; echo 'capture: {excludeUsers: [nobdy]}' >>agent.config.yaml; systemctl reload onboarding-agent")
+	host.await("onboarding-agent status | grep 'old configuration stays.*nobdy'")
 	host.await("systemctl show -p StatusText onboarding-agent | grep -i serving")
 	host.await("[ $(systemctl show -p WatchdogTimestampMonotonic onboarding-agent) != " + fed + " ]")
 	host.expect("systemctl show --value -p MainPID onboarding-agent onboarding-sidecar | xargs", agent+" "+sidecar)
@@ -119,6 +121,8 @@ func TestTransparentModeInsideTheSandbox(t *testing.T) {
 	host.run("dpkg -i /mnt/old/*.deb; onboarding-agent join " + b.plane.Token("captured"))
 	host.await("grep -x onboarding-probe /tmp/prober")
 	host.await("test -s '/var/log/100% sidecar.log'")
+	host.run("head -c 21M /dev/zero >>'/var/log/100% sidecar.log'")
+	host.await("test -s '/var/log/100% sidecar.log.1'; test $(stat -c %s '/var/log/100% sidecar.log') -lt 1000000")
 	if rules := host.run("nft list ruleset"); !strings.Contains(rules, "15001") {
 		t.Errorf("nothing is captured:\n%s", rules)
 	}

@@ -98,7 +98,7 @@ func (p *pluginRunner) run(ctx context.Context, service, method string, request 
 	command.Env = append([]string{"PATH=" + os.Getenv("PATH")}, p.plugin.Env...)
 	command.Env = append(command.Env, "PLUGIN_NAME="+p.plugin.Name, "RPC_SERVICE_NAME="+service, "RPC_METHOD_NAME="+method)
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(input), stdout, stderr
-	command.SysProcAttr = &syscall.SysProcAttr{Credential: p.account, Setpgid: true}
+	command.SysProcAttr = &syscall.SysProcAttr{Credential: p.account, Setsid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	// A child that the plugin leaves behind may hold its output open.
 	command.WaitDelay = time.Second

@@ -66,7 +66,7 @@ func newUncordonCommand() *cobra.Command {
 		case len(holders) > 0:
 			fmt.Fprintf(cmd.OutOrStdout(), "The host is still cordoned by %s.\n", strings.Join(holders, ", "))
 		default:
-			fmt.Fprintln(cmd.OutOrStdout(), "Uncordoned.")
+			fmt.Fprintln(cmd.OutOrStdout(), "This host holds no cordon now. One that was set from the cluster stays until `onboarding-plane uncordon`.")
 		}
 		return err
 	})

@@ -11,6 +11,7 @@ import (
 	"mesh.internal/onboarding/agent"
 	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/state"
 )
 
 const startFix = "run `systemctl start onboarding-agent`, or `onboarding-agent doctor` to check the rest"
@@ -27,6 +28,9 @@ func newStatusCommand() *cobra.Command {
 			status = control.Status{
 				Phase: "stopped", Verdict: err.Error(), Fix: startFix, AgentVersion: version,
 				Cordons: []string{}, Warnings: []string{}, Checks: check.NewList(), Sidecar: control.Sidecar{MeshRoots: []string{}},
+			}
+			if options.Dir != state.DefaultDir {
+				status.Fix = "check that --state-dir is " + string(options.Dir) + " for the daemon too, or start it"
 			}
 		} else if err != nil {
 			return err

@@ -67,7 +67,7 @@ func newCARetireCommand(flags *clusterFlags) *cobra.Command {
 		if err := authority.Retire(cmd.Context(), all.Cluster, flags.planeNamespace); err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Only root %s is left.\n", short(roots[0]))
+		fmt.Fprintf(cmd.OutOrStdout(), "Only root %s is left. Tokens and user data from before `ca rotate` can enrol no more hosts.\n", short(roots[0]))
 		return nil
 	}
 	return cmd

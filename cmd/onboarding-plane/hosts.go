@@ -45,7 +45,7 @@ func newHostsCommand(flags *clusterFlags) *cobra.Command {
 			case *asJSON:
 				err = printJSON(out, hosts)
 			case len(hosts) == 0:
-				fmt.Fprintf(out, "No host of the plane in namespace %s matches.\n", flags.planeNamespace)
+				fmt.Fprintf(out, "No host matches. If you expected one, check the filters, and that --plane-namespace %s is the plane's.\n", flags.planeNamespace)
 			default:
 				err = printHosts(out, hosts, roots)
 			}

@@ -65,8 +65,17 @@ func newRootCommand() *cobra.Command {
 // newGroupCommand returns a command that only holds others, and refuses a misspelt one.
 func newGroupCommand(use, short string, children ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: use, Short: short, Example: children[0].Example, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Use: use, Short: short, Example: children[0].Example, SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			fix := "see `" + cmd.CommandPath() + " --help`"
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				fix = "did you mean " + near[0] + "?"
+			}
+			return exitError{code: 2, err: fmt.Errorf("unknown command %q; %s", args[0], fix)}
+		},
 	}
 	cmd.AddCommand(children...)
 	return cmd

@@ -3,6 +3,7 @@ package bench
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -76,9 +77,7 @@ func (s starter) alone(host *lab.Host, changes map[string]json.RawMessage) proce
 			var config map[string]json.RawMessage
 			s.Check(json.Unmarshal([]byte(text), &config))
 			config["discoveryAddress"] = fmt.Appendf(nil, "%q", s.Istiod.Address)
-			for name, value := range changes {
-				config[name] = value
-			}
+			maps.Copy(config, changes)
 			changed, err := json.Marshal(config)
 			s.Check(err)
 			variable = "PROXY_CONFIG=" + string(changed)

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -56,9 +57,7 @@ func personalise(upper string, spec Spec) error {
 		files["var/lib/cloud/seed/nocloud/user-data"] = spec.UserData
 		files["var/lib/cloud/seed/nocloud/meta-data"] = "instance-id: " + spec.Name + "\n"
 	}
-	for path, content := range spec.Files {
-		files[path] = content
-	}
+	maps.Copy(files, spec.Files)
 	for path, content := range files {
 		path = filepath.Join(upper, path)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644)); err != nil {

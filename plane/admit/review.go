@@ -67,8 +67,8 @@ func (o Options) ReviewSelector(selector externalworkload.IdentitySelector) []st
 
 // obstacle says what the plane lacks for a rule to admit anyone, if anything.
 func (o Options) obstacle(r rule) string {
-	cloud := map[kind]Cloud{kindAWS: o.AWS, kindGCP: o.GCP, kindAzure: o.Azure}[r.kind]
-	if r.trustedOnly && !cloud.Trusted {
+	cloud, isCloud := map[kind]Cloud{kindAWS: o.AWS, kindGCP: o.GCP, kindAzure: o.Azure}[r.kind]
+	if isCloud && !cloud.Trusted {
 		return fmt.Sprintf("the plane's identity configuration trusts nothing in %s", r.kind)
 	}
 	for _, c := range r.conditions {

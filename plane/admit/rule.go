@@ -169,7 +169,7 @@ func (r Rules) explainNoRule(hostKind kind) Decision {
 			Fix:    "set its spec.identitySelector.joinToken.enable to true",
 		}
 	}
-	fix := "add an OnboardingPolicy to its namespace that names the host and selects the group's metadata.labels"
+	fix := "add an OnboardingPolicy to its namespace that names the host; its selector must match the group's own metadata.labels, not those under spec"
 	if r.external != "" && hostKind != kindJWT {
 		fix = "add an entry to spec.identitySelector of " + r.external
 	}

@@ -83,7 +83,7 @@ func (s *keySet) payload(ctx context.Context, token *jose.JSONWebSignature, now 
 		fresh, err := s.fetches.get(ctx, struct{}{}, s.fetch)
 		switch {
 		case err == nil:
-			payload, known = signedPayload(token, fresh.keys)
+			payload, _ = signedPayload(token, fresh.keys)
 		case !known || now.After(held.expires.Add(keyGrace)):
 			return nil, orUnavailable(err, "give the plane a route to the issuer, or its roots in endpointRoots", "cannot fetch the keys of "+s.issuer)
 		}

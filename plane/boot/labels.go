@@ -52,7 +52,8 @@ func HostLabels(group *networkingv1.WorkloadGroup, claimed map[string]string) (a
 	list, limited := annotations(group)[hostLabelsAnnotation]
 	allowed := strings.Fields(strings.ReplaceAll(list, ",", " "))
 	for _, key := range slices.Sorted(maps.Keys(claimed)) {
-		value, why := claimed[key], ""
+		var why string
+		value := claimed[key]
 		switch groupValue, set := own[key]; {
 		case set && groupValue == value:
 			continue

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	meshv1 "istio.io/api/mesh/v1alpha1"
@@ -120,13 +121,8 @@ func (m Mesh) gatewayWarning(hostNetwork string, values injectorValues) string {
 	var declared meshv1.MeshNetworks
 	// Networks that cannot be read declare no gateway.
 	_ = yaml.Unmarshal([]byte(m.Networks), &declared)
-	if len(declared.GetNetworks()[clusterNetwork].GetGateways()) > 0 {
+	if len(declared.GetNetworks()[clusterNetwork].GetGateways()) > 0 || slices.Contains(m.GatewayNetworks, clusterNetwork) {
 		return ""
-	}
-	for _, network := range m.GatewayNetworks {
-		if network == clusterNetwork {
-			return ""
-		}
 	}
 	return fmt.Sprintf("the host cannot call the cluster: it is on network %q, and no Service in %s with the label topology.istio.io/network=%s has an outside address; install an east-west gateway. Pods dial the host's address directly",
 		hostNetwork, m.Namespace, clusterNetwork)

@@ -10,7 +10,6 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/lru"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -74,7 +73,7 @@ func (m *Minter) mint(ctx context.Context, account *corev1.ServiceAccount) (mint
 		return last, nil
 	}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-		Audiences: []string{"istio-ca"}, ExpirationSeconds: ptr.To(int64(m.ttl.Seconds())),
+		Audiences: []string{"istio-ca"}, ExpirationSeconds: new(int64(m.ttl.Seconds())),
 	}}
 	if err := m.cluster.SubResource("token").Create(ctx, account, request); err != nil {
 		return mintedToken{}, err

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/admit"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kube"
 )
 
 const (
@@ -56,6 +59,24 @@ func (e *Enroller) Current(ctx context.Context, key []byte, group types.Namespac
 		}
 	}
 	return nil, NotEnrolled()
+}
+
+// Lapsed refuses a host that policy no longer admits and that has no
+// registration, through which the janitor would see to it.
+func (e *Enroller) Lapsed(ctx context.Context, enrollment *onboarding.Enrollment) error {
+	spec, group := &enrollment.Spec, new(networkingv1.WorkloadGroup)
+	registered, err := kube.Find(ctx, e.Cluster, client.ObjectKey{Namespace: spec.Namespace, Name: spec.Host}, new(registration.WorkloadAutoRegistration), client.UnsafeDisableDeepCopy)
+	if registered || err != nil {
+		return err
+	}
+	if found, err := kube.Find(ctx, e.Cluster, client.ObjectKey{Namespace: spec.Namespace, Name: spec.Group}, group); !found {
+		return err
+	}
+	decision, err := e.Admitter.Admit(ctx, group, admit.Host{Identity: spec.Identity, Cloud: spec.Cloud})
+	if err != nil || decision.Admitted || decision.Undecided {
+		return err
+	}
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_NOT_ADMITTED, decision.Fix, "%s", decision.Reason)
 }
 
 func inGroup(enrollment *onboarding.Enrollment, group types.NamespacedName) bool {

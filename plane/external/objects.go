@@ -72,7 +72,7 @@ func GroupFor(workload *externalworkload.ExternalWorkload, namespace string) *ne
 		Ports:          map[string]uint32{},
 	}
 	for _, port := range servicePorts(workload.Spec.Ports) {
-		group.Spec.Template.Ports[port.Name] = uint32(port.Port)
+		group.Spec.Template.Ports[port.Name] = uint32(port.Port) //nolint:gosec // The schema bounds a port.
 	}
 	group.Spec.Probe = probeFor(workload.Spec.ReadinessProbe)
 	return group
@@ -145,14 +145,14 @@ func probeFor(probe *externalworkload.Probe) *istio.ReadinessProbe {
 	}
 	switch {
 	case probe.HTTPGet != nil:
-		get := &istio.HTTPHealthCheckConfig{Port: uint32(probe.HTTPGet.Port), Path: probe.HTTPGet.Path, Scheme: probe.HTTPGet.Scheme}
+		get := &istio.HTTPHealthCheckConfig{Port: uint32(probe.HTTPGet.Port), Path: probe.HTTPGet.Path, Scheme: probe.HTTPGet.Scheme} //nolint:gosec // The schema bounds a port.
 		for _, header := range probe.HTTPGet.HTTPHeaders {
 			get.HttpHeaders = append(get.HttpHeaders, &istio.HTTPHeader{Name: header.Name, Value: header.Value})
 		}
 		converted.HealthCheckMethod = &istio.ReadinessProbe_HttpGet{HttpGet: get}
 	case probe.TCPSocket != nil:
 		converted.HealthCheckMethod = &istio.ReadinessProbe_TcpSocket{
-			TcpSocket: &istio.TCPHealthCheckConfig{Host: probe.TCPSocket.Host, Port: uint32(probe.TCPSocket.Port)},
+			TcpSocket: &istio.TCPHealthCheckConfig{Host: probe.TCPSocket.Host, Port: uint32(probe.TCPSocket.Port)}, //nolint:gosec // The schema bounds a port.
 		}
 	case probe.Exec != nil:
 		converted.HealthCheckMethod = &istio.ReadinessProbe_Exec{Exec: &istio.ExecHealthCheckConfig{Command: probe.Exec.Command}}

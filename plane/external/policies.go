@@ -174,7 +174,7 @@ func (p *policyCache) count(ctx context.Context, workload *externalworkload.Exte
 	applied, err := appliedPolicies(ctx, p.cache, p.kinds, workload, home, p.root)
 	counts := map[string]int32{}
 	for kind, list := range applied {
-		counts[kind] = int32(len(list.Policies))
+		counts[kind] = int32(len(list.Policies)) //nolint:gosec // A count of objects fits.
 	}
 	return counts, err
 }

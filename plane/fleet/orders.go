@@ -3,8 +3,10 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
@@ -42,7 +44,23 @@ func (f Fleet) Forget(ctx context.Context, host string) error {
 	if enrollment.Spec.Evicted {
 		return fmt.Errorf("%s is evicted, and forgetting it would let it join again; run `onboarding-plane readmit` first", hostName(enrollment))
 	}
+	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return f.endUse(ctx, enrollment.Spec) }); err != nil {
+		return err
+	}
 	return f.Cluster.Delete(ctx, enrollment, client.Preconditions{ResourceVersion: &enrollment.ResourceVersion})
+}
+
+// endUse keeps a host from coming straight back on the use of a token that it has had.
+func (f Fleet) endUse(ctx context.Context, spec onboarding.EnrollmentSpec) error {
+	used, token := spec.Identity.JoinToken, new(onboarding.JoinToken)
+	if used == nil {
+		return nil
+	}
+	if err := f.Cluster.Get(ctx, client.ObjectKey{Namespace: spec.Namespace, Name: used.Token}, token); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	token.Status.RecentKeys = slices.DeleteFunc(token.Status.RecentKeys, func(key string) bool { return key == used.Key })
+	return f.Cluster.Status().Update(ctx, token)
 }
 
 // ReleaseBrake lets the plane withdraw the hosts of a group that are now

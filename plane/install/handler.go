@@ -90,10 +90,11 @@ func (h *handler) list(w http.ResponseWriter, r *http.Request) {
 		http.NotFound(w, r)
 		return
 	}
-	page := "<!doctype html>\n<pre>\n"
+	var links strings.Builder
 	for _, entry := range entries {
-		page += `<a href="` + entry + `">` + entry + "</a>\n"
+		links.WriteString(`<a href="` + entry + `">` + entry + "</a>\n")
 	}
+	page := "<!doctype html>\n<pre>\n" + links.String()
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	_, _ = io.WriteString(w, page+"</pre>\n") //nolint:gosec // find accepts only known formats.
 }

@@ -145,6 +145,9 @@ func greetEnrolled[R request](s *Server, in inbox[R], send func(*onboardingv1.Ch
 	}
 	enrollment, err := s.Enroller.Current(in.ctx, from.hello.GetPublicKey(), from.group())
 	if err == nil {
+		err = s.Enroller.Lapsed(in.ctx, enrollment)
+	}
+	if err == nil {
 		front.Admit(in.ctx)
 	}
 	return from, enrollment, err

@@ -45,6 +45,8 @@ func (s *Server) tunnel(stream tunnelStream, in inbox[*onboardingv1.TunnelReques
 
 	go func() {
 		defer end(nil)
+		review := time.NewTicker(12 * s.Heartbeat)
+		defer review.Stop()
 		for stopping, handOver := s.stopping, (<-chan time.Time)(nil); ; {
 			select {
 			case message, open := <-in.messages:
@@ -52,6 +54,11 @@ func (s *Server) tunnel(stream tunnelStream, in inbox[*onboardingv1.TunnelReques
 					return
 				}
 				if _, err := istiod.Write(message.GetData()); err != nil {
+					return
+				}
+			case <-review.C:
+				if refusal := onboardingv1.RefusalOf(s.Enroller.Lapsed(ctx, enrollment)); refusal != nil {
+					end(refusal)
 					return
 				}
 			case <-stopping:

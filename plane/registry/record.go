@@ -64,7 +64,7 @@ func setCondition(record *registration.WorkloadAutoRegistration, conditionType s
 	conditions := record.Status.Conditions
 	i := slices.IndexFunc(conditions, func(c registration.Condition) bool { return c.Type == conditionType })
 	if i < 0 {
-		record.Status.Conditions = append(conditions, next)
+		record.Status.Conditions = append(record.Status.Conditions, next)
 		return
 	}
 	if conditions[i].Status == next.Status && conditions[i].Reason == next.Reason {

@@ -11,7 +11,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/utils/ptr"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -99,7 +98,7 @@ func (r *Replica) renew(ctx context.Context) error {
 		ObjectMeta: metav1.ObjectMeta{Name: leaseName(r.name), Labels: map[string]string{leaseLabel: "true"}},
 		Spec: coordinationv1.LeaseSpec{
 			HolderIdentity:       &r.name,
-			LeaseDurationSeconds: ptr.To(int32(r.duration.Seconds())),
+			LeaseDurationSeconds: new(int32(r.duration.Seconds())),
 			AcquireTime:          &metav1.MicroTime{Time: r.started},
 			RenewTime:            &metav1.MicroTime{Time: now},
 		},

@@ -56,7 +56,7 @@ func extractLayer(layer v1.Layer, wanted []string, dir string) (missing []string
 		if err != nil {
 			return nil, err
 		}
-		name := path.Join("/", header.Name)[1:]
+		name := path.Join("/", header.Name)[1:] //nolint:gosec // It is only compared with three names.
 		if !slices.Contains(wanted, name) {
 			continue
 		}

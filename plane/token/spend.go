@@ -20,7 +20,9 @@ import (
 
 const (
 	// recentKeys covers every join that can lie between its spend and its enrolment.
-	recentKeys   = 256
+	recentKeys = 256
+	// resumeGrace is how long after a token's expiry a join that was cut short can go on.
+	resumeGrace  = time.Hour
 	spendTimeout = 20 * time.Second
 	newTokenFix  = "give the host a new token, from `onboarding-plane token create`"
 )
@@ -53,8 +55,7 @@ func judge(record *onboarding.JoinToken, use Use, now time.Time) *onboardingv1.R
 	switch state := StateOf(record, now); {
 	case state == Revoked:
 		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_TOKEN_REVOKED, newTokenFix, "join token %s has been revoked", record.Name)
-	case slices.Contains(record.Status.RecentKeys, use.Key):
-		return nil
+	case slices.Contains(record.Status.RecentKeys, use.Key) && now.Before(record.Spec.ExpiresAt.Add(resumeGrace)):
 	case state == Spent:
 		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_TOKEN_SPENT, newTokenFix,
 			"join token %s is spent: it allowed %d host(s)", record.Name, record.Spec.Uses)

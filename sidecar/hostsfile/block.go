@@ -1,6 +1,7 @@
 package hostsfile
 
 import (
+	"slices"
 	"strings"
 )
 
@@ -63,13 +64,8 @@ func withBlock(file content, records []record) content {
 	}
 	out.WriteString(tag + "\n")
 	for _, r := range records {
-		names := ""
-		for _, name := range []string{r.name, r.alias} {
-			if name != "" && !taken[name] {
-				names += " " + name
-			}
-		}
-		if names != "" {
+		free := slices.DeleteFunc([]string{r.name, r.alias}, func(name string) bool { return name == "" || taken[name] })
+		if names := " " + strings.Join(free, " "); len(free) > 0 {
 			out.WriteString(r.ip.String() + names + " " + tag + "\n")
 		}
 	}

@@ -24,7 +24,7 @@ const (
 	adoptedPoll = 250 * time.Millisecond
 )
 
-// Child runs the sidecar as a child in a process group of its own. It knows
+// Child runs the sidecar as a child in a session of its own, away from root's terminal. It knows
 // its sidecar by the name in argv[0], which unlike a pid file is there from the first instant.
 type Child struct {
 	name    string
@@ -48,7 +48,7 @@ func (c Child) Supervise(ctx context.Context, launch Launch, observe func(Proces
 	if err != nil {
 		return err
 	}
-	for backoff := childFirstBackoff; ; backoff = min(2*backoff, childMaxBackoff) {
+	for backoff := childFirstBackoff; ctx.Err() == nil; backoff = min(2*backoff, childMaxBackoff) {
 		var failure error
 		if process.PID != 0 {
 			observe(process)
@@ -58,7 +58,7 @@ func (c Child) Supervise(ctx context.Context, launch Launch, observe func(Proces
 			process, failure = c.run(ctx, launch, observe)
 		}
 		if ctx.Err() != nil {
-			return nil
+			break
 		}
 		if process.PID != 0 {
 			killGroup(process.PID)
@@ -68,17 +68,16 @@ func (c Child) Supervise(ctx context.Context, launch Launch, observe func(Proces
 		}
 		process = Process{}
 		observe(Process{Failure: failure})
-		if pauseFor(ctx, backoff); ctx.Err() != nil {
-			return nil
-		}
+		pauseFor(ctx, backoff)
 	}
+	return nil //nolint:nilerr // The end of ctx is no failure.
 }
 
 // run starts a sidecar, and returns it with the cause of its exit.
 func (c Child) run(ctx context.Context, launch Launch, observe func(Process)) (Process, error) {
 	cmd := &exec.Cmd{
 		Path: launch.Path, Args: append([]string{c.name}, launch.Args...), Env: launch.Env, Dir: launch.Dir,
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Credential: launch.Account.Credential()},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: launch.Account.Credential()},
 	}
 	// File times come from a clock that runs a tick behind.
 	started := time.Now().Add(-10 * time.Millisecond)

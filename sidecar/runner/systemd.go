@@ -208,7 +208,7 @@ func redirectOutput(ctx context.Context, launch Launch) error {
 }
 
 func outputDropIn(launch Launch) (string, error) {
-	var settings string
+	var settings strings.Builder
 	for _, stream := range []struct{ key, file string }{{"StandardOutput", launch.Stdout}, {"StandardError", launch.Stderr}} {
 		if stream.file == "" || stream.file == "/dev/stdout" || stream.file == "/dev/stderr" {
 			continue
@@ -217,11 +217,23 @@ func outputDropIn(launch Launch) (string, error) {
 		if err != nil || strings.ContainsFunc(file, unicode.IsControl) || strings.TrimRight(file, `\ `) != file {
 			return "", fmt.Errorf("cannot send the sidecar's output to %q: a unit file cannot hold that name; choose another", stream.file)
 		}
-		settings += stream.key + "=append:" + strings.ReplaceAll(file, "%", "%%") + "\n"
+		if !rootsOwn(filepath.Dir(file)) {
+			return "", fmt.Errorf("cannot send the sidecar's output to %q: another account could put a link there, which systemd would follow; choose a directory of root's", file)
+		}
+		settings.WriteString(stream.key + "=append:" + strings.ReplaceAll(file, "%", "%%") + "\n")
 	}
-	if settings == "" {
+	if settings.Len() == 0 {
 		return "", nil
 	}
 	// Standard error would otherwise follow standard output into its file.
-	return "[Service]\nStandardError=journal\n" + settings, nil
+	return "[Service]\nStandardError=journal\n" + settings.String(), nil
+}
+
+// rootsOwn reports whether root owns a directory and those above it, and not everyone may write them.
+func rootsOwn(dir string) bool {
+	var stat syscall.Stat_t
+	if syscall.Stat(dir, &stat) == nil && (stat.Uid != 0 || stat.Mode&0o002 != 0) {
+		return false
+	}
+	return dir == "/" || rootsOwn(filepath.Dir(dir))
 }

@@ -15,6 +15,7 @@ func TestOutputDropIn(t *testing.T) {
 		{launch: Launch{Stderr: "/var/log/e"}, want: head + "StandardError=append:/var/log/e\n"},
 		{launch: Launch{Stdout: "/a\nUser=root"}, refused: true},
 		{launch: Launch{Stdout: `/a\`}, refused: true},
+		{launch: Launch{Stdout: "/tmp/anyones.log"}, refused: true},
 	} {
 		got, err := outputDropIn(c.launch)
 		if got != c.want || (err != nil) != c.refused {

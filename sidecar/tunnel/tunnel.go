@@ -40,7 +40,7 @@ func Serve(ctx context.Context, address string, carry Carry, report func(error))
 			err = accept(ctx, listener, carry, report)
 		}
 		if ctx.Err() == nil {
-			report(fmt.Errorf("cannot open the tunnel's port; stop what holds it: %w", err))
+			report(fmt.Errorf("cannot open the tunnel's port: %w; stop what holds it, or change sidecar.statusPort, which chooses its address", err))
 		}
 		select {
 		case <-ctx.Done():

@@ -122,7 +122,7 @@ func hold(ctx context.Context) error {
   make lab-down   ends it
 Logs are in %s and %s.
 `, plane.Endpoint, envFile, m.Group.Dir, m.Processes.Dir)
-		m.Check(renameio.WriteFile(envFile, fmt.Appendf(nil, "export KUBECONFIG=%s\nexport PATH=%s:\"$PATH\"\nLAB_APP_PORT=%d\nLAB_CONTROL_PORT=%d\n",
+		m.Check(renameio.WriteFile(envFile, fmt.Appendf(nil, "LAB_PLANE_HEALTH="+plane.Replicas[0].Health+"\nexport KUBECONFIG=%s\nexport PATH=%s:\"$PATH\"\nLAB_APP_PORT=%d\nLAB_CONTROL_PORT=%d\n",
 			quote(m.Kubeconfig), quote(bin), m.AppPort, m.ControlPort), 0o644))
 		<-ctx.Done()
 	})
