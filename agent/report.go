@@ -16,7 +16,7 @@ import (
 
 // report sends the host's state, if it has changed.
 func (s *session) report() {
-	p, now := &s.plane, s.hostState()
+	p, now := &s.plane, s.currentState()
 	if now.Sequence = p.reported.GetSequence(); proto.Equal(now, p.reported) {
 		return
 	}
@@ -28,7 +28,7 @@ func (s *session) report() {
 	p.client.Report(now)
 }
 
-func (s *session) hostState() *onboardingv1.HostState {
+func (s *session) currentState() *onboardingv1.HostState {
 	m, onboarding, active := s.machine, s.Settings.Onboarding, s.boot.Active
 	now := &onboardingv1.HostState{
 		AgentVersion: s.Version, Architecture: runtime.GOARCH,

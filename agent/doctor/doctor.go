@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"time"
 
 	"mesh.internal/onboarding/agent"
@@ -76,6 +77,12 @@ func (r *Report) withoutAgent(ctx context.Context, why error) {
 	setup.Route().Diagnose(list, skew, failure)
 	if enrolment := setup.Identity.Enrolment; enrolment != nil {
 		list.Set(check.Identity, check.OK, "has the key of "+enrolment.Host, "")
+	}
+	// Only the plane knows whether the group captures.
+	if os.Geteuid() == 0 {
+		if err := capture.Check(); err != nil {
+			r.Warnings = append(r.Warnings, err.Error())
+		}
 	}
 	fix := ""
 	if errors.Is(why, control.ErrNotRunning) {

@@ -106,7 +106,7 @@ func addAndRemove(t *testing.T, path string) {
 		link, _ := os.Readlink(path)
 		neighbours, _ := os.ReadDir(filepath.Dir(path))
 		err := unix.Stat(path, &stat)
-		return fmt.Sprintln(err, stat.Mode, stat.Uid, label, string(text), link, neighbours)
+		return fmt.Sprintln(err, stat.Mode, stat.Uid, string(label), string(text), link, neighbours)
 	}
 	before := describe()
 	programs.Check(t, update(path, sample()))
