@@ -30,7 +30,7 @@ var share = sync.OnceValues(func() (string, error) {
 	}
 	dir := filepath.Join(shared.Group.Dir, "share")
 	for name, version := range map[string]string{"old": "v1.0.0-rc1", "new": "v1.0.0"} {
-		if err := buildPackages(shared.Agent, version, filepath.Join(dir, name)); err != nil {
+		if err := buildPackages(shared.AgentCommand, version, filepath.Join(dir, name)); err != nil {
 			return "", err
 		}
 	}
@@ -114,7 +114,7 @@ spec: {allow: [{workloads: [{aws: {accounts: [%q], ec2: {}}}], onboardTo: [{work
 // pastedLine returns the line that `token create` shows for group "server".
 func (b *bootedMesh) pastedLine() string {
 	b.t.Helper()
-	cmd := exec.CommandContext(b.t.Context(), b.Plane, "token", "create", b.Namespace+"/server",
+	cmd := exec.CommandContext(b.t.Context(), b.PlaneCommand, "token", "create", b.Namespace+"/server",
 		"--kubeconfig", b.Kubeconfig, "--plane-namespace", b.plane.Namespace)
 	var shown strings.Builder
 	cmd.Stderr = &shown

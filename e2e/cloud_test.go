@@ -152,6 +152,7 @@ func TestCopyOfACloudHostGetsItsOwnRecord(t *testing.T) {
 	before := original.AwaitServing()
 	instance := c.clouds.Launch(cloudmock.VM{Provider: cloudmock.AWS})
 	options := c.plane.Configured("ledger")
+	options.Unpacked = false
 	options.AgentConfig, options.StateDir = fmt.Sprintf("host: {aws: {endpoint: %q}}", instance.URL()), copyState(c.Mesh, original)
 	copied := c.StartHost(options)
 	copied.Await("to serve under its own name", func(s lab.Status) bool { return s.Serving && strings.Contains(s.Host, instance.VM().ID) })

@@ -99,7 +99,7 @@ func TestBadConfigIsNamed(t *testing.T) {
 			dir := t.TempDir()
 			file := filepath.Join(dir, "onboarding.yaml")
 			programs.Check(t, os.WriteFile(file, []byte(bad.text), 0o600))
-			show := exec.CommandContext(t.Context(), built.Agent, "config", "show", "--onboarding-config", file, "--state-dir", dir)
+			show := exec.CommandContext(t.Context(), built.AgentCommand, "config", "show", "--onboarding-config", file, "--state-dir", dir)
 			said, err := show.CombinedOutput()
 			if err == nil {
 				t.Errorf("the file was accepted:\n%s", said)

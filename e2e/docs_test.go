@@ -123,6 +123,6 @@ func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 			}
 		}
 	}
-	visit(built.Agent)
-	visit(built.Plane)
+	visit(built.AgentCommand)
+	visit(built.PlaneCommand)
 }

@@ -35,7 +35,7 @@ type fault struct {
 
 // doctor runs in the agent's mount namespace, with the host's config files.
 func doctor(t *testing.T, m *lab.Mesh, host *lab.Host, args ...string) (string, error) {
-	command := []string{m.Agent, "doctor", "--state-dir", host.StateDir}
+	command := []string{m.AgentCommand, "doctor", "--state-dir", host.StateDir}
 	for flag, name := range map[string]string{"--agent-config": "agent.yaml", "--onboarding-config": "onboarding.yaml", "--join-token-file": "token"} {
 		if _, err := os.Stat(filepath.Join(host.Dir, name)); err == nil {
 			command = append(command, flag, filepath.Join(host.Dir, name))
@@ -45,7 +45,7 @@ func doctor(t *testing.T, m *lab.Mesh, host *lab.Host, args ...string) (string, 
 		command = append([]string{"nsenter", "--mount", fmt.Sprint("--target=", host.PID())}, command...)
 	}
 	cmd := exec.CommandContext(t.Context(), command[0], slices.Concat(command[1:], args)...)
-	cmd.Env = []string{"GORACE=atexit_sleep_ms=0", "PATH=" + os.Getenv("PATH")}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	return programs.Output(cmd)
 }
 

@@ -277,7 +277,7 @@ func TestPackagesAreReproducible(t *testing.T) {
 	first, err := share()
 	programs.Check(t, err)
 	second := t.TempDir()
-	m.Check(buildPackages(m.Agent, "v1.0.0", second))
+	m.Check(buildPackages(m.AgentCommand, "v1.0.0", second))
 	_, err = programs.Output(exec.CommandContext(t.Context(), "diff", "-r", filepath.Join(first, "new"), second))
 	m.Check(err)
 }
@@ -298,12 +298,13 @@ func TestBinariesFromACloneRunTheMainJob(t *testing.T) {
 	// The binaries must need nothing from their source.
 	programs.Check(t, os.RemoveAll(clone))
 	built.Agent, built.Plane = filepath.Join(bin, "onboarding-agent"), filepath.Join(bin, "onboarding-plane")
+	built.AgentCommand, built.PlaneCommand = built.Agent, built.Plane
 
 	private, err := lab.StartWith(t.Context(), built, cluster.IstiodOptions{})
 	programs.Check(t, err)
 	t.Cleanup(func() { programs.Check(t, private.Close()) })
 	m := private.NewMesh(t)
-	call, err := startEchoMesh(t, m, lab.PlaneOptions{}, 1).client.Call()
+	call, err := startEchoMesh(t, m, lab.PlaneOptions{Download: true}, 1).client.Call()
 	if err != nil || call.ServerID != m.Identity("server") || call.ClientID != m.Identity("client") {
 		t.Errorf("the call was not over mutual TLS: %+v, %v", call, err)
 	}

@@ -27,7 +27,7 @@ func TestProofInspect(t *testing.T) {
 		{slices.Concat(azure, []string{"--at", "2027-01-01T00:00:00Z"}), 1, "refused"},
 		{slices.Concat(azure, []string{"--at", "yesterday"}), 2, "--at"},
 	} {
-		cmd := exec.CommandContext(t.Context(), built.Plane, append([]string{"proof", "inspect"}, test.args...)...)
+		cmd := exec.CommandContext(t.Context(), built.PlaneCommand, append([]string{"proof", "inspect"}, test.args...)...)
 		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != test.code || !strings.Contains(string(out), test.want) {
 			t.Error(test.args, "gave", cmd.ProcessState, string(out))
 		}

@@ -54,7 +54,7 @@ func TestCutOffDownloadResumes(t *testing.T) {
 	m.Check(err)
 	// No one connection can carry the whole package.
 	metered := &meteredListener{Listener: listener, limit: deb.Size() * 2 / 3}
-	m.StartPlane(lab.PlaneOptions{Listener: metered}).Join("web").AwaitServing()
+	m.StartPlane(lab.PlaneOptions{Listener: metered, Download: true}).Join("web").AwaitServing()
 	if metered.cuts.Load() == 0 {
 		t.Error("the download was never cut")
 	}

@@ -82,7 +82,7 @@ func TestReadOnlyOrFullDiskKeepsTheSidecarRunning(t *testing.T) {
 		Enter: []string{"unshare", "--mount", "sh", "-c", `mount -t tmpfs -o size=400m,mode=755 tmpfs "$0" && exec "$@"`, dir},
 	})
 	inside := func(script string) string {
-		out, err := programs.Output(exec.CommandContext(t.Context(), "nsenter", "--mount", fmt.Sprint("--target=", host.PID()), "sh", "-c", script, dir, m.Agent))
+		out, err := programs.Output(exec.CommandContext(t.Context(), "nsenter", "--mount", fmt.Sprint("--target=", host.PID()), "sh", "-c", script, dir, m.AgentCommand))
 		m.Check(err)
 		return out
 	}

@@ -25,7 +25,7 @@ import (
 )
 
 func TestTwoHostsJoinAndCallOverMutualTLS(t *testing.T) {
-	for name, options := range map[string]lab.PlaneOptions{"tunnel": {}, "direct": {Direct: true}} {
+	for name, options := range map[string]lab.PlaneOptions{"tunnel": {Download: true}, "direct": {Download: true, Direct: true}} {
 		t.Run(name, func(t *testing.T) {
 			m := newMesh(t)
 			e := startEchoMesh(t, m, options, 1)

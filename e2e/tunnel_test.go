@@ -96,7 +96,7 @@ kind: OnboardingPolicy
 metadata: {name: ec2}
 spec: {allow: [{workloads: [{aws: {accounts: [%q], ec2: {}}}], onboardTo: [{workloadGroupSelector: {}}]}]}`, cloudmock.Account))
 	const name = "plane.invalid:15443"
-	plane := s.StartPlane(lab.PlaneOptions{Flags: []string{"--advertise", name, "--identity-config", clouds.ConfigFile()}})
+	plane := s.StartPlane(lab.PlaneOptions{Download: true, Flags: []string{"--advertise", name, "--identity-config", clouds.ConfigFile()}})
 	address := plane.Endpoint
 	plane.Endpoint = name
 
@@ -133,7 +133,7 @@ func TestGatewayThatEndsTLS(t *testing.T) {
 	t.Cleanup(func() { gateway.CloseClientConnections(); gateway.Close() })
 	roots := filepath.Join(t.TempDir(), "gateway.pem")
 	s.Check(os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: gateway.Certificate().Raw}), 0o600))
-	plane := s.StartPlane(lab.PlaneOptions{Flags: []string{"--plaintext", "--trust-bundle", roots, "--advertise", gateway.Listener.Addr().String()}})
+	plane := s.StartPlane(lab.PlaneOptions{Download: true, Flags: []string{"--plaintext", "--trust-bundle", roots, "--advertise", gateway.Listener.Addr().String()}})
 	backend.Store(&url.URL{Scheme: "http", Host: plane.Endpoint})
 
 	host := plane.Join("app")

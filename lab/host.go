@@ -36,6 +36,8 @@ type HostOptions struct {
 	OwnAddress bool
 	// StateDir is the state directory of another host. The default is a new one.
 	StateDir string
+	// Unpacked gives the host the lab's sidecar beforehand, which spares it the download.
+	Unpacked bool
 
 	// Enter goes before each of the host's long-running commands, to put it in a
 	// network namespace: {"nsenter", "--net=FILE"}. HTTP then reaches its ports.
@@ -75,6 +77,9 @@ func (m *Mesh) StartHost(options HostOptions) *Host {
 	h.StateDir = cmp.Or(options.StateDir, filepath.Join(h.Dir, "state"))
 	m.Check(os.Mkdir(h.Dir, 0o755))
 	m.Check(os.Chmod(h.Dir, 0o755))
+	if options.Unpacked {
+		m.unpack(h.StateDir)
+	}
 	if len(h.enter) == 0 && os.Geteuid() == 0 {
 		// Whatever its boot config says, the agent cannot touch this machine's firewall.
 		h.enter = []string{"setpriv", "--bounding-set", "-net_admin"}
@@ -128,7 +133,7 @@ func (h *Host) WriteFile(name, content string) string {
 // Try runs one of the agent's commands on the host, and returns its standard
 // output. An error carries its standard error.
 func (h *Host) Try(args ...string) (string, error) {
-	return command(h.mesh.t.Context(), nil, h.mesh.Agent, slices.Concat(args, []string{"--state-dir", h.StateDir})...)
+	return command(h.mesh.t.Context(), nil, h.mesh.AgentCommand, slices.Concat(args, []string{"--state-dir", h.StateDir})...)
 }
 
 // Run is Try for a command that must succeed.

@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -30,11 +31,15 @@ type Lab struct {
 	Istiod *cluster.Istiod
 
 	meshes atomic.Int32
+	// unpacking guards the one copy of the sidecar that hosts share.
+	unpacking sync.Mutex
 }
 
 // Binaries holds the paths of what the lab runs.
 type Binaries struct {
 	Agent, Plane string
+	// AgentCommand and PlaneCommand run the short commands. They never have the race detector, which is slow to start.
+	AgentCommand, PlaneCommand string
 	// Echo is the test application, lab/cmd/echo.
 	Echo string
 	// Sidecar is an istio-sidecar .deb, alone in its directory.
@@ -72,10 +77,10 @@ func Build(ctx context.Context) (Binaries, error) {
 		b   Binaries
 		err error
 	)
-	if b.Agent, err = product(ctx, "onboarding-agent"); err != nil {
+	if b.Agent, b.AgentCommand, err = product(ctx, "onboarding-agent"); err != nil {
 		return b, err
 	}
-	if b.Plane, err = product(ctx, "onboarding-plane"); err != nil {
+	if b.Plane, b.PlaneCommand, err = product(ctx, "onboarding-plane"); err != nil {
 		return b, err
 	}
 	if b.Echo, err = programs.Build(ctx, "lab/cmd/echo", false); err != nil {
@@ -89,21 +94,24 @@ func Build(ctx context.Context) (Binaries, error) {
 	return b, err
 }
 
-// product builds with the race detector when the caller has it.
-func product(ctx context.Context, name string) (string, error) {
+// product builds a daemon with the race detector when the caller has it.
+func product(ctx context.Context, name string) (daemon, plain string, err error) {
 	if programs.Overridden(name) {
-		return programs.Find(ctx, name)
+		plain, err = programs.Find(ctx, name)
+		return plain, plain, err
 	}
-	info, ok := debug.ReadBuildInfo()
-	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	return programs.Build(ctx, filepath.Join("cmd", name), race)
+	plain, err = programs.Build(ctx, filepath.Join("cmd", name), false)
+	if info, ok := debug.ReadBuildInfo(); err != nil || !ok || !slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return plain, plain, err
+	}
+	daemon, err = programs.Build(ctx, filepath.Join("cmd", name), true)
+	return daemon, plain, err
 }
 
 // command runs one of the product's short commands, with none of the user's environment.
 func command(ctx context.Context, env []string, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
-	// A binary with the race detector would otherwise sleep for a second as it exits.
-	cmd.Env = append([]string{"GORACE=atexit_sleep_ms=0"}, env...)
+	cmd.Env = append([]string{}, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	// Pdeathsig follows the thread that started the command.
 	runtime.LockOSThread()

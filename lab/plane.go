@@ -43,6 +43,8 @@ type PlaneOptions struct {
 	Istiods []*cluster.Istiod
 	// SidecarDir holds the sidecar packages. The default has the lab's one.
 	SidecarDir string
+	// Download has each host that Join starts fetch its sidecar, as it does from any SidecarDir.
+	Download bool
 
 	// Flags come after the lab's own, so they win if they are not lists.
 	Flags []string
@@ -58,7 +60,8 @@ type Plane struct {
 	// Balancer is nil for a single replica that hosts reach directly.
 	Balancer *balancer.Balancer
 
-	mesh *Mesh
+	mesh     *Mesh
+	download bool
 }
 
 // Replica is one process of a plane. It keeps its ports when it is started again.
@@ -72,7 +75,7 @@ type Replica struct {
 // StartPlane installs a plane and waits until every replica is ready.
 func (m *Mesh) StartPlane(options PlaneOptions) *Plane {
 	m.t.Helper()
-	p := &Plane{Namespace: cmp.Or(options.Namespace, m.Namespace+"-plane"), mesh: m}
+	p := &Plane{Namespace: cmp.Or(options.Namespace, m.Namespace+"-plane"), mesh: m, download: options.Download || options.SidecarDir != ""}
 	served := strings.Join(append([]string{m.Namespace}, options.Serves...), ",")
 	scopeFlag, scopeValue := "--namespaces="+served, "namespaces={"+served+"}"
 	if options.AllNamespaces {
@@ -162,7 +165,7 @@ func (m *Mesh) loopback() string {
 // standard output. An error carries its standard error.
 func (p *Plane) Try(args ...string) (string, error) {
 	m := p.mesh
-	return command(m.t.Context(), []string{"KUBECONFIG=" + m.Kubeconfig}, m.Plane,
+	return command(m.t.Context(), []string{"KUBECONFIG=" + m.Kubeconfig}, m.PlaneCommand,
 		slices.Concat(args, []string{"--plane-namespace", p.Namespace})...)
 }
 
@@ -189,10 +192,11 @@ func (p *Plane) TrustBundle() string {
 	return published.Data["trustBundle"]
 }
 
-// Join starts a host with a new token for a group. It does not wait.
+// Join starts a host with a new token for a group. It does not wait. The host
+// has the lab's sidecar already, unless PlaneOptions.Download is set.
 func (p *Plane) Join(group string) *Host {
 	p.mesh.t.Helper()
-	return p.mesh.StartHost(HostOptions{Token: p.Token(group)})
+	return p.mesh.StartHost(HostOptions{Token: p.Token(group), Unpacked: !p.download})
 }
 
 // Configured returns the options of a host that has no token, only a config
@@ -202,7 +206,8 @@ func (p *Plane) Configured(group string) HostOptions {
 	host, port, err := net.SplitHostPort(p.Endpoint)
 	p.mesh.Check(err)
 	return HostOptions{
-		Env: []string{"ONBOARDING_AGENT_ROOT_CERTS=" + p.TrustBundle()},
+		Unpacked: !p.download,
+		Env:      []string{"ONBOARDING_AGENT_ROOT_CERTS=" + p.TrustBundle()},
 		OnboardingConfig: fmt.Sprintf(`apiVersion: %s
 kind: OnboardingConfiguration
 onboardingEndpoint:

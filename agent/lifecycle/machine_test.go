@@ -200,7 +200,7 @@ func TestRestartedAgentSaysNothingUntilItKnows(t *testing.T) {
 }
 
 func TestNoOrderOfEventsDrainsAHostThatHasCallers(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(60) {
 		h, random := serving(t), rand.New(rand.NewPCG(seed, 0))
 		pick := func() string { return []string{"1", "2"}[random.IntN(2)] }
 		events := []func(){

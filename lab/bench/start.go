@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/process"
-	"mesh.internal/onboarding/lab/programs"
 )
 
 // held goes before a command, which then starts only at release. The lab's own way of starting it is thus not timed.
@@ -28,7 +26,7 @@ func release(m *lab.Mesh, p *process.Process) time.Time {
 		return strings.Contains(string(stat), ") T ")
 	})
 	// What ran before must be over, or the two sides would compete with each other's clean-up.
-	time.Sleep(300 * time.Millisecond)
+	time.Sleep(200 * time.Millisecond)
 	start := time.Now()
 	p.Resume()
 	return start
@@ -37,28 +35,19 @@ func release(m *lab.Mesh, p *process.Process) time.Time {
 // starter makes hosts whose sidecar is unpacked already.
 type starter struct {
 	*lab.Mesh
-	b        *bench
-	plane    *lab.Plane
-	token    string
-	versions string
+	b     *bench
+	plane *lab.Plane
+	token string
 }
 
 func (b *bench) newStarter(m *lab.Mesh, group string) starter {
 	s := starter{Mesh: m, b: b, plane: m.StartPlane(lab.PlaneOptions{Flags: []string{"--propagation-delay=0s"}})}
-	s.token = s.plane.Token(group, "--uses", fmt.Sprint(b.Runs+1))
-	first := m.StartHost(lab.HostOptions{Token: s.token})
-	first.AwaitSidecar()
-	m.Check(first.Stop(b.t.Context()))
-	s.versions = filepath.Join(first.StateDir, "versions")
+	s.token = s.plane.Token(group, "--uses", fmt.Sprint(b.Runs))
 	return s
 }
 
-func (s starter) heldHost(run int) *lab.Host {
-	dir := filepath.Join(s.Processes.Dir, fmt.Sprint("state", run))
-	s.Check(os.Mkdir(dir, 0o755))
-	_, err := programs.Output(exec.CommandContext(s.b.t.Context(), "cp", "--archive", "--link", s.versions, dir))
-	s.Check(err)
-	return s.StartHost(lab.HostOptions{Token: s.token, StateDir: dir, Enter: held()})
+func (s starter) heldHost() *lab.Host {
+	return s.StartHost(lab.HostOptions{Token: s.token, Unpacked: true, Enter: held()})
 }
 
 // alone returns how to run a host's pilot-agent with the same files and settings but no agent, and so with no tunnel.
@@ -120,8 +109,8 @@ func (b *bench) starts() {
 	m.AddGroup("web", lab.Proxyless)
 	s, ctx := b.newStarter(m, "web"), b.t.Context()
 	var join, joinAlone, restart, restartAlone samples
-	for run := range b.Runs {
-		host := s.heldHost(run)
+	for range b.Runs {
+		host := s.heldHost()
 		join.addTime(s.untilCertificate(host, host.Process))
 		host.AwaitServing()
 		m.Check(host.Stop(ctx))
@@ -169,7 +158,7 @@ func (b *bench) firstRequests() {
 	}
 	var ours, istios samples
 	for run := range b.Runs {
-		host := s.heldHost(run)
+		host := s.heldHost()
 		took, app := untilRequest(host.Process, host.Address, filepath.Join(host.StateDir, "app"))
 		ours.addTime(took)
 		// A client backs off from an address that has died, so the other side gets its own.
