@@ -91,7 +91,7 @@ func TestOneOfTwoHostsGoesUnderLoad(t *testing.T) {
 	// A restart of the application does not undo an administrator's cordon.
 	goes.run("onboarding-agent cordon; systemctl restart echo")
 	goes.await("systemctl is-active onboarding-withdraw@echo")
-	goes.refuses("onboarding-agent status", "ordon")
+	goes.await("onboarding-agent status | grep 'Not serving.*cordoned by admin'")
 	goes.run("onboarding-agent uncordon")
 	b.awaitServers(client, stays, goes)
 

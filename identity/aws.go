@@ -182,6 +182,10 @@ func (a *awsMetadata) describe(ctx context.Context) (Host, error) {
 		if err != nil {
 			return Host{}, err
 		}
+		// AWS's own mock answers a path that it lacks with a listing.
+		if strings.HasSuffix(text, "/") {
+			continue
+		}
 		if err := host.addAddress(text, item.reach); err != nil {
 			return Host{}, a.failure(item.path, err)
 		}

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"mesh.internal/onboarding/identity"
 	"mesh.internal/onboarding/lab/cloudmock"
@@ -41,7 +40,7 @@ func TestAgainstAWSsOwnMock(t *testing.T) {
 	if want := "i-1234567890abcdef0 us-east-1/us-east-1a VPC=172.16.34.43 INTERNET=192.0.2.54"; summary(host) != want {
 		t.Errorf("got %q, %v; want %q", summary(host), err, want)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), process.Patience)
 	defer cancel()
 	if err := advised.AwaitService(ctx); err != nil {
 		t.Errorf("advice alone keeps the host out of service: %v", err)

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/go-logr/logr"
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/rest"
@@ -54,7 +55,7 @@ func cacheOptions(options Options) cache.Options {
 	}
 	rootsOnly := cache.Config{FieldSelector: fields.OneTermEqualSelector("metadata.name", boot.RootsConfigMap)}
 	scope := cache.Options{
-		DefaultTransform: cache.TransformStripManagedFields(),
+		DefaultTransform: settle,
 		ByObject: map[client.Object]cache.ByObject{
 			&onboarding.Enrollment{}: own(),
 			&corev1.Secret{}:         own(),
@@ -66,4 +67,18 @@ func cacheOptions(options Options) cache.Options {
 		scope.ByObject[&corev1.Service{}] = cache.ByObject{Namespaces: served(cache.Config{}, options.IstioNamespace)}
 	}
 	return scope
+}
+
+// settle readies an object to be shared. A protobuf message writes to itself
+// when it is first used, which would race with a reader's shallow copy.
+func settle(object any) (any, error) {
+	switch istio := object.(type) {
+	case *networkingv1.WorkloadGroup:
+		istio.Spec.ProtoReflect()
+		istio.Status.ProtoReflect()
+	case *networkingv1.WorkloadEntry:
+		istio.Spec.ProtoReflect()
+		istio.Status.ProtoReflect()
+	}
+	return cache.TransformStripManagedFields()(object)
 }
