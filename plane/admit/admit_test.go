@@ -294,7 +294,7 @@ func TestRefusalKeepsTheRulesValuesFromTheHost(t *testing.T) {
 }
 
 func TestPolicyStatus(t *testing.T) {
-	options := Options{AWS: Cloud{LooksUp: true}, Issuers: []string{"https://id.example"}}
+	options := Options{AWS: Cloud{Trusted: true, LooksUp: true}, GCP: Cloud{Trusted: true}, Azure: Cloud{Trusted: true}, Issuers: []string{"https://id.example"}}
 	groups := []*networkingv1.WorkloadGroup{{ObjectMeta: *plainGroup()}, {}}
 	for _, c := range []struct {
 		matchers, selector string
@@ -316,6 +316,10 @@ func TestPolicyStatus(t *testing.T) {
 			(got.Status == metav1.ConditionTrue) != (c.reason == "InEffect") {
 			t.Errorf("%s to %s: %+v, want %d groups, %s and %q", c.matchers, c.selector, status, c.groups, c.reason, c.message)
 		}
+	}
+	p := policyOf(t, "{gcp: {projects: [p]}}", "{}")
+	if got := (Options{}).policyStatus(&p, groups).Conditions[0]; !strings.Contains(got.Message, "trusts nothing") {
+		t.Errorf("on a plane that trusts no cloud: %+v", got)
 	}
 }
 
