@@ -56,10 +56,11 @@ type Cluster struct {
 	Etcd, APIServer, ControllerManager *process.Process
 }
 
+// Unless it is given a logger, controller-runtime prints a stack trace. Setting one is not safe beside other goroutines.
+func init() { log.SetLogger(logr.Discard()) }
+
 // Start returns a cluster that is ready for use. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
-	// Unless it is given a logger, controller-runtime prints a stack trace.
-	log.SetLogger(logr.Discard())
 	group, err := process.NewGroup(ctx)
 	if err != nil {
 		return nil, err

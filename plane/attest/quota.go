@@ -117,7 +117,7 @@ func (q *quota) note(pushedBack bool) {
 	switch now := time.Now(); {
 	case !pushedBack:
 		q.pause = 0
-	case now.After(q.resume): // Calls that failed together count once.
+	case !now.Before(q.resume): // Calls that failed together count once.
 		q.pause = min(max(2*q.pause, minPause), maxPause)
 		q.resume = now.Add(q.pause + rand.N(q.pause/2)) //nolint:gosec // Jitter.
 	}
