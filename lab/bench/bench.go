@@ -64,6 +64,7 @@ func Run(t lab.T, l *lab.Lab, options Options) []Figure {
 
 func (b *bench) record(key string, value float64, format string, args ...any) {
 	b.figures = append(b.figures, Figure{key, value, fmt.Sprintf(format, args...)})
+	b.t.Logf("  %s = %v  %s", key, Round(value), fmt.Sprintf(format, args...))
 }
 
 func (b *bench) recordRatio(key, unit string, ours, baseline samples) {

@@ -154,14 +154,14 @@ func (b *bench) cloudInit() {
 		m.Check(err)
 		var times []string
 		m.Eventually("the host to serve", func() error {
-			out, err := host.Run(ctx, `first() { journalctl -q -o short-unix -u $1 | grep -m 1 "$2" >/tmp/line; cut -d ' ' -f 1 /tmp/line; }
-				sleep 0.5; first cloud-init-local Starting; first onboarding-agent msg=serving`)
+			out, err := host.Run(ctx, `sleep 0.5; journalctl -q -o short-monotonic >/tmp/journal; grep -m 1 msg=serving /tmp/journal >/tmp/line
+				systemctl show --value -p InactiveExitTimestampMonotonic cloud-init-local cloud-init | grep -m 1 '^[1-9]'; grep -Eo -m 1 '^\[ *[0-9.]+' /tmp/line | tr -d '[ '`)
 			times = strings.Fields(out)
 			return err
 		})
 		began, _ := strconv.ParseFloat(times[0], 64)
 		served, _ := strconv.ParseFloat(times[1], 64)
-		took = append(took, served-began)
+		took = append(took, served-began/1e6)
 	}
 	b.record("cloud_init_s", took.at(0.5), "%s s", took)
 }
