@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -188,6 +189,8 @@ func TestAStoppedInstanceIsRefused(t *testing.T) {
 
 func TestAThousandHostsStayInsideTheQuotas(t *testing.T) {
 	const hosts = 1000
+	// With more, this many timers in one bubble can crash the race detector itself.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	for provider, c := range map[cloudmock.Provider]struct {
 		callsEach int
 		within    time.Duration
