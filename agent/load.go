@@ -39,17 +39,11 @@ func Load(options Options) Setup {
 	if s.bootDamaged = errors.Is(bootErr, state.ErrDamaged); s.bootDamaged {
 		bootErr = nil
 	}
-	s.Settings, configErr = config.Load(options.Sources)
-	if enrolment := s.Identity.Enrolment; enrolment != nil {
-		onboarding := &s.Settings.Onboarding
-		if errors.Is(configErr, config.ErrUnconfigured) {
-			configErr = onboarding.Resume(enrolment.Endpoint, enrolment.Group)
-		}
-		if configErr == nil && onboarding.Group != enrolment.Group {
-			s.ignored = fmt.Errorf("the configuration names group %s, but the host has joined %s and stays there; to move it, run `onboarding-agent leave` first",
-				onboarding.Group, enrolment.Group)
-			onboarding.Group, s.Settings.Token = enrolment.Group, nil
-		}
+	s.Settings, configErr = s.Identity.Config(options.Sources)
+	if enrolment, onboarding := s.Identity.Enrolment, &s.Settings.Onboarding; configErr == nil && enrolment != nil && onboarding.Group != enrolment.Group {
+		s.ignored = fmt.Errorf("the configuration names group %s, but the host has joined %s and stays there; to move it, run `onboarding-agent leave` first",
+			onboarding.Group, enrolment.Group)
+		onboarding.Group, s.Settings.Token = enrolment.Group, nil
 	}
 	if configErr == nil {
 		// Only this host can say whether the accounts that it excludes exist.

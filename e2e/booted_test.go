@@ -156,12 +156,17 @@ type bootedHost struct {
 }
 
 // boot starts a host that has the agent's config, but no package yet.
-func (b *bootedMesh) boot(name, hostSetting, userData string) *bootedHost {
+// It has an empty file in place of each that is named.
+func (b *bootedMesh) boot(name, hostSetting, userData string, emptied ...string) *bootedHost {
 	b.t.Helper()
-	host, err := b.network.Boot(b.t.Context(), booted.Spec{Name: name, UserData: userData, Share: b.share, Files: map[string]string{
+	files := map[string]string{
 		"etc/onboarding-agent/agent.config.yaml": "apiVersion: config.agent.onboarding.tetrate.io/v1alpha1\nkind: AgentConfiguration\n" +
 			"host: " + hostSetting + "\nsidecar: {applicationGroup: nogroup}\n",
-	}})
+	}
+	for _, path := range emptied {
+		files[path] = ""
+	}
+	host, err := b.network.Boot(b.t.Context(), booted.Spec{Name: name, UserData: userData, Share: b.share, Files: files})
 	b.Check(err)
 	b.t.Cleanup(func() {
 		if b.t.Failed() {

@@ -8,16 +8,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
 
-	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/cloudmock"
-	"mesh.internal/onboarding/lab/cluster"
-	"mesh.internal/onboarding/lab/programs"
 	"mesh.internal/onboarding/plane/install"
 )
 
@@ -96,14 +92,16 @@ func TestTetrateConfigAndTheDeb(t *testing.T) {
 	host.run("zcat /usr/share/man/man8/onboarding-agent.8.gz | grep -q '^.SS.*join'; bash -n /usr/share/bash-completion/completions/onboarding-agent")
 }
 
-func TestRPMInstallsUpgradesAndErases(t *testing.T) {
+func TestRPMInstallsFromUserDataUpgradesAndErases(t *testing.T) {
 	b := newBootedMesh(t)
-	host := b.boot("rpm", noCloud, "")
-	// Without this tool the script takes the host for an rpm system.
-	host.run("rm /usr/bin/dpkg-query")
-	line := b.pastedLine()
-	host.joinBy(line)
+	// Without dpkg the host passes for an rpm system.
+	host := b.boot("rpm", noCloud, b.plane.Run("cloud-init", b.Namespace+"/server", "--token"), "usr/bin/dpkg", "usr/bin/dpkg-query", "usr/bin/dpkg-deb")
+	host.await("cloud-init status | grep 'status: done'")
+	host.await("systemctl is-active onboarding-agent")
+	host.startApplication()
+	b.dial(host)
 	host.expect("rpm -q --qf '%{VERSION}' onboarding-agent", "1.0.0~rc1")
+	line := b.pastedLine()
 	host.run(line)
 
 	agent, sidecar := host.mainPID("onboarding-agent"), host.mainPID("onboarding-sidecar")
@@ -270,42 +268,4 @@ func otherCertificate(t *testing.T) []byte {
 	server := httptest.NewTLSServer(nil)
 	defer server.Close()
 	return server.Certificate().Raw
-}
-
-func TestPackagesAreReproducible(t *testing.T) {
-	m := newMesh(t)
-	first, err := share()
-	programs.Check(t, err)
-	second := t.TempDir()
-	m.Check(buildPackages(m.AgentCommand, "v1.0.0", second))
-	_, err = programs.Output(exec.CommandContext(t.Context(), "diff", "-r", filepath.Join(first, "new"), second))
-	m.Check(err)
-}
-
-func TestBinariesFromACloneRunTheMainJob(t *testing.T) {
-	t.Parallel()
-	git := programs.Need(t, "git")
-	if _, err := os.Stat("../.git"); err != nil {
-		programs.Unavailable(t, "this is not a git checkout")
-	}
-	built, err := binaries()
-	programs.Check(t, err)
-	clone, bin := t.TempDir(), t.TempDir()
-	_, err = programs.Output(exec.CommandContext(t.Context(), git, "clone", "--quiet", "..", clone))
-	programs.Check(t, err)
-	_, err = programs.Output(exec.CommandContext(t.Context(), "go", "build", "-C", clone, "-ldflags=-s -w", "-o", bin, "./cmd/..."))
-	programs.Check(t, err)
-	// The binaries must need nothing from their source.
-	programs.Check(t, os.RemoveAll(clone))
-	built.Agent, built.Plane = filepath.Join(bin, "onboarding-agent"), filepath.Join(bin, "onboarding-plane")
-	built.AgentCommand, built.PlaneCommand = built.Agent, built.Plane
-
-	private, err := lab.StartWith(t.Context(), built, cluster.IstiodOptions{})
-	programs.Check(t, err)
-	t.Cleanup(func() { programs.Check(t, private.Close()) })
-	m := private.NewMesh(t)
-	call, err := startEchoMesh(t, m, lab.PlaneOptions{Download: true}, 1).client.Call()
-	if err != nil || call.ServerID != m.Identity("server") || call.ClientID != m.Identity("client") {
-		t.Errorf("the call was not over mutual TLS: %+v, %v", call, err)
-	}
 }

@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -119,7 +123,7 @@ func TestRolloutsUnderTraffic(t *testing.T) {
 	t.Log("an unknown version, and a second rollout, disturb nobody")
 	withdrawals := watchWithdrawals(m, "server")
 	applyRollout(m, "sidecars", "groups: [server], version: 9.9.9")
-	awaitRollout(m, "sidecars", onboarding.RolloutBlocked, "no sidecar of version")
+	awaitRollout(m, "sidecars", onboarding.RolloutBlocked, `no sidecar of version "9.9.9" (its newest: 1.35.0, 1.34.0, 1.33.0, `+old+")")
 	applyRollout(m, "younger", "groups: [server], version: "+broken)
 	awaitRollout(m, "younger", onboarding.RolloutBlocked, "the older rollout sidecars")
 	applyRollout(m, "sidecars", "groups: [server], maxUnavailable: 2, soak: 1s, paused: true, version: "+next)
@@ -287,4 +291,34 @@ func TestSidecarComesFromTheInjectorsImage(t *testing.T) {
 	applyRollout(m, "sidecars", "groups: [web], version: 1.40.2")
 	awaitRollout(m, "sidecars", onboarding.RolloutBlocked, "connection refused")
 	expectUndisturbed(t, host, before)
+}
+
+func TestRolloutNamesAMissingArchitectureAndAWrongDigest(t *testing.T) {
+	m := newMesh(t)
+	m.AddGroup("web", lab.Proxyless)
+	releases := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "another package") }))
+	defer releases.Close()
+	other, digest := map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH], strings.Repeat("ab", 32)
+	plane := m.StartPlane(lab.PlaneOptions{Flags: []string{
+		"--sidecar-cache", filepath.Join(m.Processes.Dir, "cache"),
+		"--sidecar-release", strings.Join([]string{"1.33.0", other, digest, releases.URL}, ","),
+		"--sidecar-release", strings.Join([]string{"1.34.0", runtime.GOARCH, digest, releases.URL}, ","),
+	}})
+	host := plane.Join("web")
+	before := host.AwaitServing()
+	entries := entryVersions(m)
+	for version, cause := range map[string]string{
+		"1.33.0": fmt.Sprintf("has sidecar 1.33.0, but not for architecture %q", runtime.GOARCH),
+		"1.34.0": fmt.Sprintf("its digest is %x, not %s", sha256.Sum256([]byte("another package")), digest),
+	} {
+		applyRollout(m, "sidecars", "groups: [web], version: "+version)
+		awaitRollout(m, "sidecars", onboarding.RolloutBlocked, cause)
+		if out, err := plane.Try("rollout", "status", m.Namespace+"/sidecars"); err == nil || !strings.Contains(out, cause) {
+			t.Errorf("rollout status gave %v and:\n%s", err, out)
+		}
+		expectUndisturbed(t, host, before)
+	}
+	if after := entryVersions(m); !maps.Equal(entries, after) {
+		t.Errorf("the entry was written: %v became %v", entries, after)
+	}
 }

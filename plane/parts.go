@@ -121,7 +121,8 @@ func (p *parts) addControllers(ctx context.Context) error {
 		p.registry.Setup(ctx, p.mgr),
 		(&rollout.Controller{Cluster: p.cluster, Source: p.source, Replica: p.self, Events: events, Metrics: p.metrics}).Setup(p.mgr),
 		p.mgr.Add(&janitor.Janitor{
-			Cluster: p.cluster, Serves: p.serves, Replica: p.self, Timers: p.Timers, Retention: p.Retention, Events: events, Metrics: p.metrics, Log: p.log,
+			Cluster: p.cluster, Serves: p.serves, Linked: p.registry.Linked, Replica: p.self,
+			Timers: p.Timers, Retention: p.Retention, Events: events, Metrics: p.metrics, Log: p.log,
 		}),
 		admit.SetupPolicyStatus(p.mgr, p.self, p.admission()),
 		external.Setup(p.mgr, external.Options{

@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"crypto/ed25519"
+	"errors"
 
 	"mesh.internal/onboarding/agent/config"
 )
@@ -31,6 +32,16 @@ type Enrolment struct {
 	Token string `json:"token,omitempty"`
 	// PlaneRoots are PEM, and take the place of that token's pins.
 	PlaneRoots string `json:"planeRoots,omitempty"`
+}
+
+// Config loads the configuration. Where that names no plane or group, as when
+// the token is gone, the enrolment does.
+func (i Identity) Config(sources config.Sources) (config.Config, error) {
+	settings, err := config.Load(sources)
+	if errors.Is(err, config.ErrUnconfigured) && i.Enrolment != nil {
+		err = settings.Onboarding.Resume(i.Enrolment.Endpoint, i.Enrolment.Group)
+	}
+	return settings, err
 }
 
 // NewIdentity returns a fresh key.

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"mesh.internal/onboarding/agent"
-	"mesh.internal/onboarding/agent/config"
 )
 
 func newConfigCommand() *cobra.Command {
@@ -16,12 +13,9 @@ func newConfigCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(show)
 	show.RunE = withOptions(func(cmd *cobra.Command, options agent.Options) error {
-		settings, err := config.Load(options.Sources)
-		if errors.Is(err, config.ErrUnconfigured) {
-			if identity, _ := options.Dir.Identity(); identity.Enrolment != nil {
-				err = settings.Onboarding.Resume(identity.Enrolment.Endpoint, identity.Enrolment.Group)
-			}
-		}
+		// Anyone may check a configuration, but only root can read the identity.
+		identity, _ := options.Dir.Identity()
+		settings, err := identity.Config(options.Sources)
 		if err != nil {
 			return err
 		}

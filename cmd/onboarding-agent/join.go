@@ -71,10 +71,7 @@ func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wan
 		return err
 	}
 	enrolment := identity.Enrolment
-	settings, err := config.Load(sources)
-	if errors.Is(err, config.ErrUnconfigured) && enrolment != nil {
-		err = settings.Onboarding.Resume(enrolment.Endpoint, enrolment.Group)
-	}
+	settings, err := identity.Config(sources)
 	if err != nil {
 		return err
 	}

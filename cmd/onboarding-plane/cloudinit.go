@@ -21,28 +21,16 @@ func newCloudInitCommand(flags *clusterFlags) *cobra.Command {
 	byToken := cmd.Flags().Bool("token", false, "join by a new token, and not by cloud identity")
 	wanted.addTo(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		group, err := parseName(args[0], "GROUP")
-		if err != nil {
-			return err
-		}
 		if !*byToken && slices.ContainsFunc([]string{"ttl", "uses", "allow-range"}, cmd.Flags().Changed) {
 			return exitError{code: 2, err: errors.New("--ttl, --uses and --allow-range describe a token; add --token")}
 		}
-		terms, err := wanted.terms(group)
+		i, err := invite(cmd.Context(), flags, wanted, args[0])
 		if err != nil {
 			return err
 		}
-		cluster, err := flags.client()
-		if err != nil {
-			return err
-		}
-		plane, err := planeOf(cmd.Context(), cluster, flags.planeNamespace, group)
-		if err != nil {
-			return err
-		}
-		host := install.Host{Endpoint: plane.Endpoint, TrustBundle: plane.TrustBundle, Namespace: group.Namespace, Group: group.Name}
+		host := install.Host{Endpoint: i.plane.Endpoint, TrustBundle: i.plane.TrustBundle, Namespace: i.terms.Group.Namespace, Group: i.terms.Group.Name}
 		if *byToken {
-			if _, host.Token, err = token.Create(cmd.Context(), cluster, plane, terms); err != nil {
+			if _, host.Token, err = token.Create(cmd.Context(), i.cluster, i.plane, i.terms); err != nil {
 				return err
 			}
 		}

@@ -44,6 +44,8 @@ func newHostsCommand(flags *clusterFlags) *cobra.Command {
 			case err != nil:
 			case *asJSON:
 				err = printJSON(out, hosts)
+			case len(hosts) == 0 && all.LacksGroup(cmd.Context(), filter):
+				fmt.Fprintf(out, "There is no WorkloadGroup %s. See `kubectl get workloadgroups -A`.\n", inert(strings.TrimPrefix(filter.Namespace+"/"+filter.Group, "/")))
 			case len(hosts) == 0:
 				fmt.Fprintf(out, "No host matches. If you expected one, check the filters, and that --plane-namespace %s is the plane's.\n", flags.planeNamespace)
 			default:

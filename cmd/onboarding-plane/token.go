@@ -1,61 +1,20 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"net/netip"
 	"time"
 
 	"github.com/spf13/cobra"
-	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/install"
-	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/token"
 )
 
 func newTokenCommand(cluster *clusterFlags) *cobra.Command {
 	return newGroupCommand("token", "Make, list and revoke join tokens",
 		newTokenCreateCommand(cluster), newTokenListCommand(cluster), newTokenRevokeCommand(cluster))
-}
-
-// tokenFlags are the terms of a new token.
-type tokenFlags struct {
-	ttl    time.Duration
-	uses   int32
-	ranges []string
-}
-
-func (t *tokenFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&t.ttl, "ttl", time.Hour, "time for which the token can enrol hosts")
-	cmd.Flags().Int32Var(&t.uses, "uses", 1, "`number` of hosts that it can enrol")
-	cmd.Flags().StringSliceVar(&t.ranges, "allow-range", nil, "`CIDR` from which a host must connect, as the plane sees it")
-}
-
-func (t *tokenFlags) terms(group types.NamespacedName) (token.Terms, error) {
-	terms := token.Terms{Group: group, TTL: t.ttl, Uses: t.uses}
-	for _, text := range t.ranges {
-		prefix, err := netip.ParsePrefix(text)
-		if err != nil {
-			return terms, exitError{code: 2, err: fmt.Errorf("--allow-range is %q; give a CIDR such as 10.0.0.0/8", text)}
-		}
-		terms.Ranges = append(terms.Ranges, prefix)
-	}
-	return terms, nil
-}
-
-// planeOf returns how the hosts of a group reach the plane, if the group exists.
-func planeOf(ctx context.Context, cluster client.Reader, planeNamespace string, group types.NamespacedName) (authority.Advertisement, error) {
-	if found, err := kube.Find(ctx, cluster, group, new(networkingv1.WorkloadGroup)); err != nil {
-		return authority.Advertisement{}, fmt.Errorf("cannot read WorkloadGroup %s: %w", group, err)
-	} else if !found {
-		return authority.Advertisement{}, fmt.Errorf("WorkloadGroup %s does not exist; create it first, or see `kubectl get workloadgroups -A`", group)
-	}
-	return authority.ReadAdvertisement(ctx, cluster, planeNamespace)
 }
 
 func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
@@ -67,30 +26,18 @@ func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
 		Example: "  onboarding-plane token create shop/ledger --uses 10 --ttl 24h",
 		Args:    oneArgument,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			group, err := parseName(args[0], "GROUP")
+			i, err := invite(cmd.Context(), flags, wanted, args[0])
 			if err != nil {
 				return err
 			}
-			terms, err := wanted.terms(group)
-			if err != nil {
-				return err
-			}
-			cluster, err := flags.client()
-			if err != nil {
-				return err
-			}
-			plane, err := planeOf(cmd.Context(), cluster, flags.planeNamespace, group)
-			if err != nil {
-				return err
-			}
-			record, text, err := token.Create(cmd.Context(), cluster, plane, terms)
+			record, text, err := token.Create(cmd.Context(), i.cluster, i.plane, i.terms)
 			if err != nil {
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), text)
 			fmt.Fprintf(cmd.ErrOrStderr(), "\nToken %s enrols %d host(s) in %s until %s. On a bare host, run:\n\n%s\n",
-				client.ObjectKeyFromObject(record), terms.Uses, group, record.Spec.ExpiresAt.UTC().Format(time.RFC3339),
-				install.Line(plane.Endpoint, plane.TrustBundle, text))
+				client.ObjectKeyFromObject(record), i.terms.Uses, i.terms.Group, record.Spec.ExpiresAt.UTC().Format(time.RFC3339),
+				install.Line(i.plane.Endpoint, i.plane.TrustBundle, text))
 			return nil
 		},
 	}

@@ -12,7 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/plane/crd/registration"
@@ -178,7 +180,7 @@ func (r *run) check(before map[string]string) {
 	after := r.entryVersions()
 	for _, h := range r.live() {
 		if after[h.record] != before[h.record] {
-			r.t.Logf("the entry of %s was written during the round", h.Name)
+			r.t.Logf("the entry of %s was written during the round; its events are %q", h.Name, r.faultsOf(h))
 			r.result.Disturbed++
 		}
 	}
@@ -204,4 +206,14 @@ func (r *run) compareRecords() error {
 		return fmt.Errorf("the hosts are %q, the registrations %q and the entries %q", want, registrations, entries)
 	}
 	return nil
+}
+
+// faultsOf returns the events on a host's registration, which say why it was withdrawn.
+func (r *run) faultsOf(h host) (faults []string) {
+	var events core.EventList
+	r.mesh.Check(r.mesh.Client.List(r.t.Context(), &events, client.InNamespace(r.mesh.Namespace), client.MatchingFields{"involvedObject.name": h.record}))
+	for _, event := range events.Items {
+		faults = append(faults, fmt.Sprintf("%s %s: %s", event.EventTime.Format("15:04:05.000"), event.Reason, event.Message))
+	}
+	return faults
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -63,6 +64,13 @@ func (f Fleet) Hosts(ctx context.Context, filter Filter) ([]Host, error) {
 	}
 	slices.SortFunc(hosts, func(a, b Host) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
 	return hosts, nil
+}
+
+// LacksGroup reports whether a filter names a group that is known not to exist.
+func (f Fleet) LacksGroup(ctx context.Context, filter Filter) bool {
+	var groups networkingv1.WorkloadGroupList
+	return filter.Group != "" &&
+		f.Cluster.List(ctx, &groups, client.InNamespace(filter.Namespace), client.MatchingFields{"metadata.name": filter.Group}) == nil && len(groups.Items) == 0
 }
 
 func hostName(enrollment *onboarding.Enrollment) types.NamespacedName {

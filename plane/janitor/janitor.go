@@ -37,7 +37,9 @@ const (
 type Janitor struct {
 	Cluster kube.Cluster
 	// Serves says whether a namespace's hosts are this plane's to look after.
-	Serves    func(namespace string) bool
+	Serves func(namespace string) bool
+	// Linked says whether this replica holds a host's link.
+	Linked    func(host types.NamespacedName) bool
 	Replica   *replica.Replica
 	Timers    Timers
 	Retention Retention
@@ -54,6 +56,8 @@ type Janitor struct {
 type host struct {
 	record     *registration.WorkloadAutoRegistration
 	enrollment *onboarding.Enrollment
+	// linked is true for a host that is back, though after an outage its record may wait behind thousands.
+	linked bool
 }
 
 // Start sweeps until ctx ends.
@@ -101,7 +105,7 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 		record := &records.Items[i]
 		if owner := metav1.GetControllerOfNoCopy(record); owner != nil && record.Labels[kube.GroupLabel] != "" {
 			key, group := client.ObjectKeyFromObject(record), types.NamespacedName{Namespace: record.Namespace, Name: owner.Name}
-			groups[group] = append(groups[group], host{record: record, enrollment: absent[key]})
+			groups[group] = append(groups[group], host{record: record, enrollment: absent[key], linked: j.Linked(key)})
 			delete(absent, key)
 		}
 	}
@@ -142,7 +146,7 @@ func (j *Janitor) sweepGroup(ctx context.Context, group types.NamespacedName, ho
 	for i, action := range j.Timers.sweep(members, awake, j.braked[group], now) {
 		h := hosts[i]
 		switch {
-		case j.orphaned(h.record, awake, now):
+		case !h.linked && j.orphaned(h.record, awake, now):
 			write(func() error { return j.disconnect(ctx, h.record.DeepCopy(), now) })
 		case action == hold:
 			held++
@@ -212,7 +216,7 @@ func (j *Janitor) announceBrake(ctx context.Context, name types.NamespacedName, 
 func (h host) member() member {
 	status := &h.record.Status
 	m := member{released: status.BrakeReleased}
-	if status.ActiveAgentConnection == nil {
+	if status.ActiveAgentConnection == nil && !h.linked {
 		m.silentSince = h.record.CreationTimestamp.Time
 		if status.LastSeen != nil {
 			m.silentSince = status.LastSeen.Time

@@ -21,23 +21,24 @@ const (
 // HandOver stops a server. It ends links and tunnels a few at a time, so that
 // the other replicas can keep up, and waits for the hosts' records to be closed.
 func (s *Server) HandOver(server *grpc.Server) {
-	ctx, cancel := context.WithTimeout(context.Background(), s.handOverTime()+handOverGrace)
+	s.beginHandOver(s.Registry.Sessions())
+	ctx, cancel := context.WithTimeout(context.Background(), s.handOverTime+handOverGrace)
 	defer cancel()
 	context.AfterFunc(ctx, server.Stop)
-	close(s.stopping)
 	server.GracefulStop()
 	for s.Registry.Sessions() > 0 && ctx.Err() == nil {
 		time.Sleep(20 * time.Millisecond)
 	}
 }
 
-func (s *Server) handOverTime() time.Duration {
-	return min(time.Duration(s.Registry.Sessions()+1)*handOverPace, maxHandOver)
+func (s *Server) beginHandOver(links int) {
+	s.handOverTime = min(time.Duration(links+1)*handOverPace, maxHandOver)
+	close(s.stopping)
 }
 
 // turnToMove fires when a stream of a stopping replica should end.
 func (s *Server) turnToMove() <-chan time.Time {
-	return time.After(rand.N(s.handOverTime())) //nolint:gosec // Jitter.
+	return time.After(rand.N(s.handOverTime)) //nolint:gosec // Jitter.
 }
 
 func moving() *onboardingv1.Refusal {

@@ -44,12 +44,14 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 	if err != nil {
 		return err
 	}
-	enrollment, err := s.enrol(stream.Context(), from)
+	_, unknown := s.Enroller.Current(stream.Context(), from.hello.GetPublicKey(), from.group())
+	returning := unknown == nil
+	enrollment, err := s.enrol(stream.Context(), from, returning)
 	if err != nil {
 		return err
 	}
 	front.Admit(stream.Context())
-	session, err := s.Registry.Attach(enrollment, from.hello, from.source, state)
+	session, err := s.Registry.Attach(enrollment, from.hello, from.source, state, returning)
 	if err != nil {
 		return err
 	}
@@ -70,7 +72,7 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 }
 
 // enrol gives a join its turn.
-func (s *Server) enrol(ctx context.Context, from *stranger) (*onboarding.Enrollment, error) {
+func (s *Server) enrol(ctx context.Context, from *stranger, returning bool) (*onboarding.Enrollment, error) {
 	select {
 	case <-s.stopping:
 		return nil, moving()
@@ -79,20 +81,13 @@ func (s *Server) enrol(ctx context.Context, from *stranger) (*onboarding.Enrollm
 	if !s.Replica.InTouch() {
 		return nil, outOfTouch()
 	}
-	places := s.returning
-	if _, err := s.Enroller.Current(ctx, from.hello.GetPublicKey(), from.group()); err != nil {
-		if places = s.arriving; !s.newKeys.Allow() {
-			return nil, busy("the plane has too many new hosts at once")
-		}
+	leave, err := s.joins.enter(ctx, returning)
+	if err != nil {
+		return nil, err
 	}
-	waiting, cancel := context.WithTimeout(ctx, joinWait)
-	defer cancel()
-	if places.Acquire(waiting, 1) != nil {
-		return nil, busy("the plane has too many joins at once")
-	}
-	defer places.Release(1)
+	defer leave()
 
-	ctx, cancel = context.WithTimeout(ctx, joinTimeout)
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	return s.Enroller.Enrol(ctx, enrol.Join{
 		PlaneName: from.hello.GetPlaneName(), Digest: from.digest, Key: from.hello.GetPublicKey(),

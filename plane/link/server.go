@@ -29,13 +29,7 @@ const (
 	maxMessageSize    = 128 << 10
 	maxStreamsPerConn = 32
 	maxDownloads      = 32
-	// Enrolled hosts and new ones have separate places, so that new ones never delay enrolled ones.
-	maxJoins    = 128
-	joinWait    = 10 * time.Second
-	joinTimeout = 45 * time.Second
-	// newKeyRate bounds the attempts of unknown keys, each of which can cost a signature check and an API call.
-	newKeyRate  = 500
-	newKeyBurst = 2000
+	joinTimeout       = 45 * time.Second
 )
 
 // Options are a server's parts and settings.
@@ -61,13 +55,13 @@ type Server struct {
 	onboardingv1.UnimplementedOnboardingServiceServer
 	Options
 
-	strangers           *front.Lobby
-	newKeys             *rate.Limiter
-	returning, arriving *semaphore.Weighted
-	downloads           *semaphore.Weighted
-	perHost             hostCounts
-	// stopping is closed when links must move to another replica.
-	stopping chan struct{}
+	strangers *front.Lobby
+	joins     turnstile
+	downloads *semaphore.Weighted
+	perHost   hostCounts
+	// stopping is closed when links must move to another replica, which they do over handOverTime.
+	stopping     chan struct{}
+	handOverTime time.Duration
 	// logged holds each key's last refusal, so that a retry logs nothing.
 	logged  *lru.Cache
 	logRate *rate.Limiter
@@ -78,8 +72,7 @@ func NewServer(options Options) *Server {
 	return &Server{
 		Options:   options,
 		strangers: front.NewLobby(front.MaxStrangers),
-		newKeys:   rate.NewLimiter(newKeyRate, newKeyBurst),
-		returning: semaphore.NewWeighted(maxJoins), arriving: semaphore.NewWeighted(maxJoins),
+		joins:     newTurnstile(),
 		downloads: semaphore.NewWeighted(maxDownloads),
 		stopping:  make(chan struct{}),
 		logged:    lru.New(front.MaxStrangers), logRate: rate.NewLimiter(50, 1000),

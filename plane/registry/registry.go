@@ -16,7 +16,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
-	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -31,6 +32,16 @@ import (
 const (
 	passTimeout   = 15 * time.Second
 	conflictPause = 20 * time.Millisecond
+)
+
+// The order in which hosts are seen to when the API server cannot keep up.
+// Changes to the records themselves come with those of new hosts.
+const (
+	priorityRevisit   = handler.LowPriority
+	priorityNew       = 0
+	priorityReturning = 1
+	// A change in the state of a host may be a withdrawal, which callers wait for.
+	priorityReport = 2
 )
 
 // Options are a registry's parts and settings.
@@ -54,7 +65,7 @@ type Registry struct {
 	Options
 
 	started chan struct{}
-	queue   workqueue.TypedRateLimitingInterface[reconcile.Request]
+	queue   priorityqueue.PriorityQueue[reconcile.Request]
 
 	mu       sync.Mutex
 	sessions map[types.NamespacedName]*Session
@@ -68,8 +79,9 @@ func New(options Options) *Registry {
 // Started is closed once the registry takes sessions.
 func (r *Registry) Started() <-chan struct{} { return r.started }
 
-// Attach opens a session for a link that an enrolled host has proved.
-func (r *Registry) Attach(enrollment *onboarding.Enrollment, hello *onboardingv1.Hello, source netip.Addr, state *onboardingv1.HostState) (*Session, error) {
+// Attach opens a session for a link that an enrolled host has proved. A
+// returning host is one that was enrolled before this link.
+func (r *Registry) Attach(enrollment *onboarding.Enrollment, hello *onboardingv1.Hello, source netip.Addr, state *onboardingv1.HostState, returning bool) (*Session, error) {
 	session := newSession(enrollment, hello, source, state)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -80,7 +92,11 @@ func (r *Registry) Attach(enrollment *onboarding.Enrollment, hello *onboardingv1
 		holder.refuse(superseded())
 	}
 	r.sessions[session.key] = session
-	r.enqueue(session.key)
+	if returning {
+		r.enqueue(session.key, priorityReturning)
+	} else {
+		r.enqueue(session.key, priorityNew)
+	}
 	return session, nil
 }
 
@@ -89,7 +105,7 @@ func (r *Registry) Report(session *Session, state *onboardingv1.HostState) {
 	session.mu.Lock()
 	session.state = state
 	session.mu.Unlock()
-	r.enqueue(session.key)
+	r.enqueue(session.key, priorityReport)
 }
 
 // Detach tells the registry that a link has ended.
@@ -97,7 +113,7 @@ func (r *Registry) Detach(session *Session, ending Ending) {
 	session.mu.Lock()
 	session.ending = &ending
 	session.mu.Unlock()
-	r.enqueue(session.key)
+	r.enqueue(session.key, priorityReturning)
 }
 
 // Sessions counts the links whose records are not closed yet.
@@ -107,8 +123,11 @@ func (r *Registry) Sessions() int {
 	return len(r.sessions)
 }
 
-func (r *Registry) enqueue(key types.NamespacedName) {
-	r.queue.Add(reconcile.Request{NamespacedName: key})
+// Linked reports whether this replica holds a host's link, which its registration may not say yet.
+func (r *Registry) Linked(key types.NamespacedName) bool { return r.session(key) != nil }
+
+func (r *Registry) enqueue(key types.NamespacedName, priority int) {
+	r.queue.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, reconcile.Request{NamespacedName: key})
 }
 
 func (r *Registry) session(key types.NamespacedName) *Session {

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"time"
@@ -9,7 +10,6 @@ import (
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -59,6 +59,7 @@ func (r *Registry) Setup(ctx context.Context, mgr manager.Manager) error {
 	return builder.ControllerManagedBy(mgr).Named("registry").
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,
+			UsePriorityQueue:        new(true),
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 3*time.Second),
 		}).
 		For(&registration.WorkloadAutoRegistration{}).
@@ -74,7 +75,10 @@ func (r *Registry) Setup(ctx context.Context, mgr manager.Manager) error {
 		Watches(&corev1.Namespace{}, named).
 		Watches(boot.Webhook(), everyone, builder.WithPredicates(predicate.LabelChangedPredicate{})).
 		WatchesRawSource(source.Func(func(ctx context.Context, q queue) error {
-			r.queue = q
+			var ordered bool
+			if r.queue, ordered = q.(priorityqueue.PriorityQueue[reconcile.Request]); !ordered {
+				return errors.New("the registry needs a priority queue")
+			}
 			close(r.started)
 			r.Replica.OnElected(func() { r.Revisit(ctx) })
 			return nil
@@ -89,12 +93,7 @@ func (r *Registry) Revisit(ctx context.Context, options ...client.ListOption) {
 	// The cache fails only while the plane stops.
 	_ = r.Cluster.List(ctx, &records, append(options, client.UnsafeDisableDeepCopy)...)
 	for i := range records.Items {
-		request := reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&records.Items[i])}
-		if prioritised, ok := r.queue.(priorityqueue.PriorityQueue[reconcile.Request]); ok {
-			prioritised.AddWithOpts(priorityqueue.AddOpts{Priority: ptr.To(handler.LowPriority)}, request)
-		} else {
-			r.queue.Add(request)
-		}
+		r.enqueue(client.ObjectKeyFromObject(&records.Items[i]), priorityRevisit)
 	}
 }
 

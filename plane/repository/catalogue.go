@@ -145,6 +145,16 @@ func (c *Catalogue) Find(version, architecture string) *onboardingv1.Package {
 	return c.first(func(f file) bool { return f.control.Version == version && f.runsOn(architecture) }).describe()
 }
 
+// Versions returns that of each package.
+func (c *Catalogue) Versions() (versions []string) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, f := range c.offered {
+		versions = append(versions, f.control.Version)
+	}
+	return versions
+}
+
 // Open opens the package with a digest.
 func (c *Catalogue) Open(sha256 string) (*os.File, error) {
 	f := c.first(func(f file) bool { return f.sha256 == sha256 })

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -123,7 +124,14 @@ func (r *Repository) missing(version, architecture string) error {
 			return fmt.Errorf("the plane has sidecar %s, but not for architecture %.20q; %s", version, architecture, fix)
 		}
 	}
-	return fmt.Errorf("the plane has no sidecar of version %.128q; correct the version, or %s", version, fix)
+	offered := r.catalogue.Versions()
+	for _, release := range r.sources.Releases {
+		offered = append(offered, release.Version)
+	}
+	slices.SortFunc(offered, func(a, b string) int { return deb.CompareVersions(b, a) })
+	offered = slices.Compact(offered)
+	newest := cmp.Or(strings.Join(offered[:min(len(offered), 5)], ", "), "none")
+	return fmt.Errorf("the plane has no sidecar of version %.128q (its newest: %s); correct the version, or %s", version, newest, fix)
 }
 
 // Open opens the package with a digest. If it is one that another replica
