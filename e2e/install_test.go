@@ -94,8 +94,8 @@ func TestTetrateConfigAndTheDeb(t *testing.T) {
 
 func TestRPMInstallsFromUserDataUpgradesAndErases(t *testing.T) {
 	b := newBootedMesh(t)
-	// Without dpkg the host passes for an rpm system.
-	host := b.boot("rpm", noCloud, b.plane.Run("cloud-init", b.Namespace+"/server", "--token"), "usr/bin/dpkg", "usr/bin/dpkg-query", "usr/bin/dpkg-deb")
+	// Without this tool the host passes for an rpm system.
+	host := b.boot("rpm", noCloud, b.plane.Run("cloud-init", b.Namespace+"/server", "--token"), "usr/bin/dpkg-query")
 	host.await("cloud-init status | grep 'status: done'")
 	host.await("systemctl is-active onboarding-agent")
 	host.startApplication()

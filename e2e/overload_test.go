@@ -19,7 +19,8 @@ import (
 
 // A stalled API server keeps each new host in its place, until the plane has none left for them.
 func TestOverloadShedsNewHostsAndLetsEnrolledOnesIn(t *testing.T) {
-	const newHosts = 140
+	// Some calls to it time out and free their places, so this is over twice as many as there are.
+	const newHosts = 300
 	m := newPrivateMesh(t, cluster.IstiodOptions{})
 	m.AddGroup("web", lab.Proxyless)
 	plane := m.StartPlane(lab.PlaneOptions{Flags: []string{"--lost-after=10m", "--remove-after=10m"}})
@@ -40,7 +41,7 @@ func TestOverloadShedsNewHostsAndLetsEnrolledOnesIn(t *testing.T) {
 		client := link.NewClient(link.Route{Endpoint: settings.Onboarding.Endpoint, Dialer: &net.Dialer{}}, link.NewTrust(settings, nil),
 			link.Host{Key: state.NewIdentity().Key, Group: settings.Onboarding.Group, Instance: fmt.Sprint(n)})
 		client.Report(&onboardingv1.HostState{
-			Sequence: 1, Architecture: runtime.GOARCH, Addresses: []*onboardingv1.Address{{Ip: fmt.Sprint("10.0.0.", n+1), Type: onboardingv1.Address_TYPE_VPC}},
+			Sequence: 1, Architecture: runtime.GOARCH, Addresses: []*onboardingv1.Address{{Ip: fmt.Sprintf("10.0.%d.1", n%256), Type: onboardingv1.Address_TYPE_VPC}},
 		})
 		var shed time.Time
 		returned := sync.OnceFunc(func() { waits <- time.Since(shed) })
@@ -68,5 +69,6 @@ func TestOverloadShedsNewHostsAndLetsEnrolledOnesIn(t *testing.T) {
 	enrolled.Await("to link past the new hosts", func(s lab.Status) bool { return s.Link.Connected })
 	cancel()
 	m.APIServer.Resume()
+	enrolled.AwaitServing()
 	expectUndisturbed(t, enrolled, before)
 }
