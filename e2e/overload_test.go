@@ -3,16 +3,11 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"net"
-	"runtime"
 	"sync"
 	"testing"
 	"time"
 
-	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/link"
-	"mesh.internal/onboarding/agent/state"
-	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/cluster"
 )
@@ -26,8 +21,7 @@ func TestOverloadShedsNewHostsAndLetsEnrolledOnesIn(t *testing.T) {
 	plane := m.StartPlane(lab.PlaneOptions{Flags: []string{"--lost-after=10m", "--remove-after=10m"}})
 	enrolled := plane.Join("web")
 	before := enrolled.AwaitServing()
-	settings, err := config.Load(config.Sources{JoinTokenText: plane.Token("web", "--uses", fmt.Sprint(newHosts)), OnboardingText: "{}", AgentText: "{}"})
-	m.Check(err)
+	token := plane.Token("web", "--uses", fmt.Sprint(newHosts))
 	enrolled.Kill()
 	m.APIServer.Pause()
 
@@ -38,20 +32,14 @@ func TestOverloadShedsNewHostsAndLetsEnrolledOnesIn(t *testing.T) {
 	// waits has the time for which each host that was shed stayed away.
 	waits := make(chan time.Duration, newHosts)
 	for n := range newHosts {
-		client := link.NewClient(link.Route{Endpoint: settings.Onboarding.Endpoint, Dialer: &net.Dialer{}}, link.NewTrust(settings, nil),
-			link.Host{Key: state.NewIdentity().Key, Group: settings.Onboarding.Group, Instance: fmt.Sprint(n)})
-		client.Report(&onboardingv1.HostState{
-			Sequence: 1, Architecture: runtime.GOARCH, Addresses: []*onboardingv1.Address{{Ip: fmt.Sprintf("10.0.%d.1", n%256), Type: onboardingv1.Address_TYPE_VPC}},
-		})
+		host := newPuppet(m, token, n)
 		var shed time.Time
 		returned := sync.OnceFunc(func() { waits <- time.Since(shed) })
 		crowd.Go(func() {
-			client.Hold(ctx, false, func(context.Context, string, onboardingv1.Digest, int) (*onboardingv1.Evidence, error) {
+			host.hold(ctx, func() {
 				if !shed.IsZero() {
 					returned()
 				}
-				token := &onboardingv1.TokenEvidence{Id: settings.Token.GetId(), Secret: settings.Token.GetSecret()}
-				return &onboardingv1.Evidence{Kind: &onboardingv1.Evidence_Token{Token: token}}, nil
 			}, func(event link.Event) {
 				if event.Failure != nil && event.Failure.Message == "the plane has too many joins at once" {
 					shed = time.Now()

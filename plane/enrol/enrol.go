@@ -111,7 +111,7 @@ func (e *Enroller) resume(ctx context.Context, enrollment *onboarding.Enrollment
 	case refusal == nil:
 		return nil, err
 	default:
-		registered, err := kube.Find(ctx, e.Cluster, client.ObjectKey{Namespace: spec.Namespace, Name: spec.Host}, new(registration.WorkloadAutoRegistration))
+		registered, err := kube.Find(ctx, e.Cluster, HostKey(enrollment), new(registration.WorkloadAutoRegistration))
 		if err != nil {
 			return nil, err
 		}

@@ -35,6 +35,11 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 		by(keyIndex, func(spec *onboarding.EnrollmentSpec) string { return Fingerprint(spec.PublicKey) }))
 }
 
+// HostKey names the registration and the entry of an enrolled host.
+func HostKey(enrollment *onboarding.Enrollment) types.NamespacedName {
+	return types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Host}
+}
+
 // OfHost returns from an indexed cache the enrolment behind a registration, or nil.
 func OfHost(ctx context.Context, cache client.Reader, host types.NamespacedName) (*onboarding.Enrollment, error) {
 	var found onboarding.EnrollmentList
@@ -65,7 +70,7 @@ func (e *Enroller) Current(ctx context.Context, key []byte, group types.Namespac
 // registration, through which the janitor would see to it.
 func (e *Enroller) Lapsed(ctx context.Context, enrollment *onboarding.Enrollment) error {
 	spec, group := &enrollment.Spec, new(networkingv1.WorkloadGroup)
-	registered, err := kube.Find(ctx, e.Cluster, client.ObjectKey{Namespace: spec.Namespace, Name: spec.Host}, new(registration.WorkloadAutoRegistration), client.UnsafeDisableDeepCopy)
+	registered, err := kube.Find(ctx, e.Cluster, HostKey(enrollment), new(registration.WorkloadAutoRegistration), client.UnsafeDisableDeepCopy)
 	if registered || err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -35,7 +36,7 @@ func (f Fleet) Describe(ctx context.Context, host string) (Description, error) {
 	if err != nil {
 		return Description{}, err
 	}
-	name, record := hostName(enrollment), new(registration.WorkloadAutoRegistration)
+	name, record := enrol.HostKey(enrollment), new(registration.WorkloadAutoRegistration)
 	d := Description{Enrollment: enrollment.Name, Proof: enrollment.Spec.Identity, Conditions: []registration.Condition{}, Events: []Event{}}
 	if found, err := kube.Find(ctx, f.Cluster, name, record); err != nil {
 		return d, fmt.Errorf("cannot read registration %s: %w", name, err)

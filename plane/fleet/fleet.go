@@ -16,6 +16,7 @@ import (
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/enrol"
 )
 
 // Fleet is the hosts that one plane has enrolled.
@@ -58,7 +59,7 @@ func (f Fleet) Hosts(ctx context.Context, filter Filter) ([]Host, error) {
 	}
 	hosts := []Host{}
 	for i := range enrollments {
-		if host := newHost(&enrollments[i], records[hostName(&enrollments[i])]); filter.selects(host) {
+		if host := newHost(&enrollments[i], records[enrol.HostKey(&enrollments[i])]); filter.selects(host) {
 			hosts = append(hosts, host)
 		}
 	}
@@ -71,10 +72,6 @@ func (f Fleet) LacksGroup(ctx context.Context, filter Filter) bool {
 	var groups networkingv1.WorkloadGroupList
 	return filter.Group != "" &&
 		f.Cluster.List(ctx, &groups, client.InNamespace(filter.Namespace), client.MatchingFields{"metadata.name": filter.Group}) == nil && len(groups.Items) == 0
-}
-
-func hostName(enrollment *onboarding.Enrollment) types.NamespacedName {
-	return types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Host}
 }
 
 func (f Fleet) enrollments(ctx context.Context, namespace string) ([]onboarding.Enrollment, error) {

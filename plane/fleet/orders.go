@@ -11,6 +11,7 @@ import (
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/naming"
 )
@@ -42,7 +43,7 @@ func (f Fleet) Forget(ctx context.Context, host string) error {
 		return err
 	}
 	if enrollment.Spec.Evicted {
-		return fmt.Errorf("%s is evicted, and forgetting it would let it join again; run `onboarding-plane readmit` first", hostName(enrollment))
+		return fmt.Errorf("%s is evicted, and forgetting it would let it join again; run `onboarding-plane readmit` first", enrol.HostKey(enrollment))
 	}
 	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return f.endUse(ctx, enrollment.Spec) }); err != nil {
 		return err

@@ -72,7 +72,7 @@ func (f *Front) Serve(ctx context.Context) {
 func (f *Front) sort(raw net.Conn) {
 	expel := func() { _ = raw.Close() }
 	leave, timer := f.lobby.Enter(expel), time.AfterFunc(greetingTimeout, expel)
-	c := &conn{Conn: raw, first: make([]byte, len(http2Preface)), admit: sync.OnceFunc(func() { leave(); timer.Stop() })}
+	c := &conn{Conn: raw, first: make([]byte, len(http2Preface)), release: sync.OnceFunc(func() { leave(); timer.Stop() })}
 	if f.tls != nil {
 		c.Conn = tls.Server(raw, f.tls)
 	}
@@ -90,10 +90,10 @@ func (f *Front) sort(raw net.Conn) {
 	f.http.offer(c)
 }
 
-// Admit lifts the limits from the connection of a gRPC stream that has proved itself.
-func Admit(stream context.Context) {
+// LiftLimits frees the connection of a gRPC stream that has proved itself.
+func LiftLimits(stream context.Context) {
 	if c := connOf(stream); c != nil {
-		c.admit()
+		c.release()
 	}
 }
 
@@ -116,8 +116,8 @@ func connOf(stream context.Context) *conn {
 // conn gives back the bytes by which it was sorted.
 type conn struct {
 	net.Conn
-	first []byte
-	admit func()
+	first   []byte
+	release func()
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -130,7 +130,7 @@ func (c *conn) Read(p []byte) (int, error) {
 }
 
 func (c *conn) Close() error {
-	c.admit()
+	c.release()
 	return c.Conn.Close()
 }
 

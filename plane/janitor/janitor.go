@@ -22,16 +22,14 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/metrics"
 	"mesh.internal/onboarding/plane/registry"
 	"mesh.internal/onboarding/plane/replica"
 )
 
-const (
-	reasonLost = "HostLost"
-	writers    = 16
-)
+const writers = 16
 
 // Janitor sweeps the fleet.
 type Janitor struct {
@@ -39,7 +37,7 @@ type Janitor struct {
 	// Serves says whether a namespace's hosts are this plane's to look after.
 	Serves func(namespace string) bool
 	// Linked says whether this replica holds a host's link.
-	Linked    func(host types.NamespacedName) bool
+	Linked    func(*registration.WorkloadAutoRegistration) bool
 	Replica   *replica.Replica
 	Timers    Timers
 	Retention Retention
@@ -96,8 +94,8 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 	}
 	absent := make(map[types.NamespacedName]*onboarding.Enrollment, len(enrollments.Items))
 	for i := range enrollments.Items {
-		if spec := &enrollments.Items[i].Spec; j.Serves(spec.Namespace) {
-			absent[types.NamespacedName{Namespace: spec.Namespace, Name: spec.Host}] = &enrollments.Items[i]
+		if enrollment := &enrollments.Items[i]; j.Serves(enrollment.Spec.Namespace) {
+			absent[enrol.HostKey(enrollment)] = enrollment
 		}
 	}
 	groups := map[types.NamespacedName][]host{}
@@ -105,7 +103,7 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 		record := &records.Items[i]
 		if owner := metav1.GetControllerOfNoCopy(record); owner != nil && record.Labels[kube.GroupLabel] != "" {
 			key, group := client.ObjectKeyFromObject(record), types.NamespacedName{Namespace: record.Namespace, Name: owner.Name}
-			groups[group] = append(groups[group], host{record: record, enrollment: absent[key], linked: j.Linked(key)})
+			groups[group] = append(groups[group], host{record: record, enrollment: absent[key], linked: j.Linked(record)})
 			delete(absent, key)
 		}
 	}
@@ -179,9 +177,9 @@ func (j *Janitor) apply(ctx context.Context, action action, h host, now time.Tim
 	switch action {
 	case withdraw:
 		message = "withdrew a silent host"
-		registry.SetHealth(record, &onboardingv1.Health{Reason: reasonLost, Message: "the agent has not been heard from; check that the host is up and can reach the plane"}, now)
+		registry.SetHealth(record, &onboardingv1.Health{Reason: registry.ReasonLost, Message: "the agent has not been heard from; check that the host is up and can reach the plane"}, now)
 		if err = j.Cluster.Status().Update(ctx, record); err == nil {
-			j.Events.Eventf(record, nil, corev1.EventTypeWarning, reasonLost, "Withdraw", "the agent has not been heard from for %s", j.Timers.LostAfter)
+			j.Events.Eventf(record, nil, corev1.EventTypeWarning, registry.ReasonLost, "Withdraw", "the agent has not been heard from for %s", j.Timers.LostAfter)
 		}
 	case remove:
 		message = "removed a silent host"
@@ -221,7 +219,7 @@ func (h host) member() member {
 		if status.LastSeen != nil {
 			m.silentSince = status.LastSeen.Time
 		}
-		if health := status.Condition(registration.ConditionHealthy); health.Reason == reasonLost {
+		if health := status.Condition(registration.ConditionHealthy); health.Reason == registry.ReasonLost {
 			m.lostAt = health.LastTransitionTime.Time
 		}
 	}

@@ -72,15 +72,14 @@ func (t Timers) sweep(members []member, awake, braked, now time.Time) []action {
 	}
 	actions := make([]action, len(members))
 	for i, m := range members {
-		if !m.lostAt.IsZero() {
-			if passed(t.RemoveAfter, m.silentSince, awake) && passed(t.RemoveAfter-t.LostAfter, m.lostAt) {
-				actions[i] = remove
-			}
-			continue
+		switch {
+		case m.lostAt.IsZero():
+			// The last sixth is for the sweep's own interval and the writes.
+			actions[i] = judge(m, m.silentSince, t.LostAfter*5/6, most(silent), withdraw)
+		case passed(t.RemoveAfter, m.silentSince, awake) && passed(t.RemoveAfter-t.LostAfter, m.lostAt):
+			actions[i] = remove
 		}
-		// The last sixth is for the sweep's own interval and the writes.
-		actions[i] = max(judge(m, m.silentSince, t.LostAfter*5/6, most(silent), withdraw),
-			judge(m, m.unadmittedSince, t.Grace, most(unadmitted), dismiss))
+		actions[i] = max(actions[i], judge(m, m.unadmittedSince, t.Grace, most(unadmitted), dismiss))
 	}
 	return actions
 }

@@ -31,6 +31,7 @@ func TestSweep(t *testing.T) {
 		"lost late, after the brake":        {many(1, member{silentSince: ago(time.Hour), lostAt: ago(time.Minute)}), day, day, keep},
 		"within its grace":                  {many(1, member{unadmittedSince: ago(4 * time.Minute)}), day, day, keep},
 		"past its grace":                    {many(1, member{unadmittedSince: ago(5 * time.Minute)}), day, day, dismiss},
+		"lost, and past its grace":          {many(1, member{silentSince: ago(time.Second), lostAt: ago(time.Minute), unadmittedSince: ago(5 * time.Minute)}), day, day, dismiss},
 		"a whole group out of policy":       {many(3, member{unadmittedSince: ago(30 * time.Minute)}), day, 0, hold},
 	} {
 		if got := timers.sweep(test.members, ago(test.awake), ago(test.braked), now)[0]; got != test.want {

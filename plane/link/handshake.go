@@ -148,7 +148,7 @@ func greetEnrolled[R request](s *Server, in inbox[R], send func(*onboardingv1.Ch
 		err = s.Enroller.Lapsed(in.ctx, enrollment)
 	}
 	if err == nil {
-		front.Admit(in.ctx)
+		front.LiftLimits(in.ctx)
 	}
 	return from, enrollment, err
 }

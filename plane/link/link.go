@@ -45,12 +45,12 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 		return err
 	}
 	_, unknown := s.Enroller.Current(stream.Context(), from.hello.GetPublicKey(), from.group())
-	returning := unknown == nil
+	returning := unknown == nil && s.joins.favours(from.hello.GetPublicKey())
 	enrollment, err := s.enrol(stream.Context(), from, returning)
 	if err != nil {
 		return err
 	}
-	front.Admit(stream.Context())
+	front.LiftLimits(stream.Context())
 	session, err := s.Registry.Attach(enrollment, from.hello, from.source, state, returning)
 	if err != nil {
 		return err

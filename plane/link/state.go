@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/registry"
 )
 
 // The limits on what a host says of itself.
@@ -42,6 +43,8 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 		return nil, badRequest("locality %.80q is not region/zone/subzone", state.GetLocality())
 	case state.GetHealth() != nil && !reasonPattern.MatchString(state.GetHealth().GetReason()):
 		return nil, badRequest("the reason for the host's health is not one word")
+	case state.GetHealth().GetReason() == registry.ReasonLost:
+		return nil, badRequest("only the plane gives %s as a reason", registry.ReasonLost)
 	}
 	for _, address := range state.GetAddresses() {
 		ip, err := netip.ParseAddr(address.GetIp())

@@ -21,8 +21,10 @@ func TestAHostsTextIsBoundedAndInert(t *testing.T) {
 			t.Errorf("%q would reach an operator", text)
 		}
 	}
-	state.Health.Reason = hostile
-	if _, err := checkState(state); err == nil {
-		t.Error("a reason that is not a word was accepted")
+	// The janitor would take a host that says the second for one that it has withdrawn already.
+	for _, state.Health.Reason = range []string{hostile, "HostLost"} {
+		if _, err := checkState(state); err == nil {
+			t.Errorf("the reason %.20q was accepted", state.GetHealth().GetReason())
+		}
 	}
 }

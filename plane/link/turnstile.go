@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
+	"k8s.io/utils/lru"
 )
 
 const (
@@ -14,6 +15,9 @@ const (
 	// newKeyRate bounds the attempts of unknown keys, each of which can cost a signature check and an API call.
 	newKeyRate  = 500
 	newKeyBurst = 2000
+	// An enrolled key that connects more often than this queues with the unknown ones.
+	returnEvery = 2 * time.Second
+	returnBurst = 10
 )
 
 // turnstile bounds the joins under way. Enrolled hosts and new ones have
@@ -21,13 +25,27 @@ const (
 type turnstile struct {
 	newKeys             *rate.Limiter
 	returning, arriving *semaphore.Weighted
+	// returns holds a limiter for each key that has returned lately.
+	returns *lru.Cache
 }
 
 func newTurnstile() turnstile {
 	return turnstile{
+		returns:   lru.New(newKeyBurst),
 		newKeys:   rate.NewLimiter(newKeyRate, newKeyBurst),
 		returning: semaphore.NewWeighted(maxJoins), arriving: semaphore.NewWeighted(maxJoins),
 	}
+}
+
+// favours reports whether an enrolled key may go ahead of new hosts this time.
+func (t turnstile) favours(key []byte) bool {
+	cached, _ := t.returns.Get(string(key))
+	limiter, known := cached.(*rate.Limiter)
+	if !known {
+		limiter = rate.NewLimiter(rate.Every(returnEvery), returnBurst)
+		t.returns.Add(string(key), limiter)
+	}
+	return limiter.Allow()
 }
 
 // enter waits for a place, or turns the host away with a time to retry.

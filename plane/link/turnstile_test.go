@@ -65,3 +65,17 @@ func TestUnknownKeysAreRateLimited(t *testing.T) {
 		}
 	})
 }
+
+func TestOneEnrolledKeyCannotKeepGoingFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, favoured := newTurnstile(), 0
+		for range 128 {
+			if gate.favours([]byte("restless")) {
+				favoured++
+			}
+		}
+		if favoured != 10 || !gate.favours([]byte("another")) {
+			t.Errorf("one key went first %d times, or at the cost of another", favoured)
+		}
+	})
+}

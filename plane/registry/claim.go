@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/registration"
@@ -54,15 +55,13 @@ func (r *Registry) claimable(ctx context.Context, session *Session, identity reg
 // contest returns why a session may not write a registration. One that has
 // lost it never takes it back, since its host may be long gone.
 func (r *Registry) contest(session *Session, identity registration.Identity, record *registration.WorkloadAutoRegistration) *onboardingv1.Refusal {
-	status, link := record.Status, record.Status.ActiveAgentConnection
-	// A cloud's proof already ties the key to one machine.
-	portable := identity.JoinToken != nil || identity.JWT != nil
+	link := record.Status.ActiveAgentConnection
 	switch {
 	case r.holds(session, record):
 		return nil
 	case session.claimed:
 		return superseded()
-	case portable && status.Machine != "" && session.hello.GetMachine() != "" && status.Machine != session.hello.GetMachine():
+	case isCopy(session, identity, record):
 		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_DUPLICATE_HOST, "a host that has moved to new hardware joins once its old registration is gone; "+copyFix,
 			"another machine is registered as %s with the same key", session.key.Name)
 	case link == nil || link.Since == nil:
@@ -73,6 +72,24 @@ func (r *Registry) contest(session *Session, identity registration.Identity, rec
 		return superseded()
 	}
 	return nil
+}
+
+// isCopy reports whether a session comes from another machine than the one that is registered.
+func isCopy(session *Session, identity registration.Identity, record *registration.WorkloadAutoRegistration) bool {
+	// A cloud's proof already ties the key to one machine.
+	portable := identity.JoinToken != nil || identity.JWT != nil
+	registered, linked := record.Status.Machine, session.hello.GetMachine()
+	return portable && registered != "" && linked != "" && registered != linked
+}
+
+// Linked reports whether this replica holds the link of a registration's host, which it may not say yet.
+func (r *Registry) Linked(record *registration.WorkloadAutoRegistration) bool {
+	session := r.session(client.ObjectKeyFromObject(record))
+	if session == nil {
+		return false
+	}
+	_, ending := session.snapshot()
+	return ending == nil && !isCopy(session, record.Spec.Identity, record)
 }
 
 // release records that a session's link has ended, unless another has taken over.

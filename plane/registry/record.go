@@ -73,6 +73,9 @@ func setCondition(record *registration.WorkloadAutoRegistration, conditionType s
 	conditions[i] = next
 }
 
+// ReasonLost marks a host that was withdrawn for its silence. No host may give it as its own.
+const ReasonLost = "HostLost"
+
 // SetHealth changes the verdict on a registration, which its entry then follows.
 func SetHealth(record *registration.WorkloadAutoRegistration, health *onboardingv1.Health, now time.Time) {
 	setCondition(record, registration.ConditionHealthy, health.GetHealthy(), health.GetReason(), health.GetMessage(), now)

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -32,16 +31,6 @@ import (
 const (
 	passTimeout   = 15 * time.Second
 	conflictPause = 20 * time.Millisecond
-)
-
-// The order in which hosts are seen to when the API server cannot keep up.
-// Changes to the records themselves come with those of new hosts.
-const (
-	priorityRevisit   = handler.LowPriority
-	priorityNew       = 0
-	priorityReturning = 1
-	// A change in the state of a host may be a withdrawal, which callers wait for.
-	priorityReport = 2
 )
 
 // Options are a registry's parts and settings.
@@ -103,9 +92,10 @@ func (r *Registry) Attach(enrollment *onboarding.Enrollment, hello *onboardingv1
 // Report gives the registry a host's new state.
 func (r *Registry) Report(session *Session, state *onboardingv1.HostState) {
 	session.mu.Lock()
+	before := session.state
 	session.state = state
 	session.mu.Unlock()
-	r.enqueue(session.key, priorityReport)
+	r.enqueue(session.key, reportPriority(before, state, session.reports.Allow()))
 }
 
 // Detach tells the registry that a link has ended.
@@ -121,13 +111,6 @@ func (r *Registry) Sessions() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.sessions)
-}
-
-// Linked reports whether this replica holds a host's link, which its registration may not say yet.
-func (r *Registry) Linked(key types.NamespacedName) bool { return r.session(key) != nil }
-
-func (r *Registry) enqueue(key types.NamespacedName, priority int) {
-	r.queue.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, reconcile.Request{NamespacedName: key})
 }
 
 func (r *Registry) session(key types.NamespacedName) *Session {
@@ -156,7 +139,8 @@ func (r *Registry) Reconcile(ctx context.Context, request reconcile.Request) (re
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	return reconcile.Result{RequeueAfter: again}, nil
+	// Otherwise the host would keep this pass's priority for whatever queues it next.
+	return reconcile.Result{RequeueAfter: again, Priority: new(priorityRevisit)}, nil
 }
 
 func (r *Registry) reconcile(ctx context.Context, key types.NamespacedName) (again time.Duration, err error) {
@@ -169,12 +153,12 @@ func (r *Registry) reconcile(ctx context.Context, key types.NamespacedName) (aga
 			r.drop(session)
 		} else {
 			again, err := r.serve(ctx, session, state)
-			if refusal := onboardingv1.RefusalOf(err); refusal != nil {
-				session.refuse(refusal)
-				return 0, nil
+			refusal := onboardingv1.RefusalOf(err)
+			if refusal == nil {
+				r.explain(session, state, err)
+				return again, err
 			}
-			r.explain(session, state, err)
-			return again, err
+			session.refuse(refusal)
 		}
 	}
 	if !r.Replica.Leading() {

@@ -46,7 +46,7 @@ func (r *Registry) serve(ctx context.Context, session *Session, state *onboardin
 	if err := r.view(ctx, h); err != nil {
 		return 0, err
 	}
-	if err := r.readmit(ctx, h); err != nil {
+	if err := r.noteAdmission(ctx, h); err != nil {
 		return 0, err
 	}
 	return r.register(ctx, h)
@@ -56,7 +56,7 @@ func (r *Registry) view(ctx context.Context, h *hostView) (err error) {
 	if _, err := r.Cluster.FindFresh(ctx, client.ObjectKey{Namespace: r.Namespace, Name: h.session.enrollment}, h.enrollment); err != nil {
 		return err
 	}
-	if !bytes.Equal(h.enrollment.Spec.PublicKey, h.session.hello.GetPublicKey()) || hostKey(h.enrollment) != h.session.key {
+	if !bytes.Equal(h.enrollment.Spec.PublicKey, h.session.hello.GetPublicKey()) || enrol.HostKey(h.enrollment) != h.session.key {
 		return enrol.NotEnrolled()
 	}
 	if h.entry, err = r.readEntry(ctx, h.session.key); err != nil {
@@ -80,8 +80,12 @@ func (r *Registry) view(ctx context.Context, h *hostView) (err error) {
 // leave removes a host that is going away.
 func (r *Registry) leave(ctx context.Context, session *Session, state *onboardingv1.HostState) error {
 	enrollment := new(onboarding.Enrollment)
-	if _, err := kube.Find(ctx, r.Cluster, client.ObjectKey{Namespace: r.Namespace, Name: session.enrollment}, enrollment); err != nil {
+	enrolled, err := kube.Find(ctx, r.Cluster, client.ObjectKey{Namespace: r.Namespace, Name: session.enrollment}, enrollment)
+	if err != nil {
 		return err
+	}
+	if enrolled && !bytes.Equal(enrollment.Spec.PublicKey, session.hello.GetPublicKey()) {
+		return enrol.NotEnrolled()
 	}
 	// Having removed its registration, the session no longer holds one.
 	session.claimed = false
@@ -93,7 +97,10 @@ func (r *Registry) leave(ctx context.Context, session *Session, state *onboardin
 		return err
 	}
 	// A host cannot shed what an operator has decided about it.
-	if spec := enrollment.Spec; state.GetForget() && bytes.Equal(spec.PublicKey, session.hello.GetPublicKey()) && !spec.Cordoned && !spec.Evicted {
+	if enrollment.Spec.Evicted {
+		return enrol.Barred(enrollment)
+	}
+	if enrolled && state.GetForget() && !enrollment.Spec.Cordoned {
 		if err := r.Cluster.Delete(ctx, enrollment, client.Preconditions{ResourceVersion: &enrollment.ResourceVersion}); client.IgnoreNotFound(err) != nil {
 			return err
 		}
@@ -102,14 +109,18 @@ func (r *Registry) leave(ctx context.Context, session *Session, state *onboardin
 	return nil
 }
 
-// readmit notes when policy stops or starts admitting a host. The janitor acts on it.
-func (r *Registry) readmit(ctx context.Context, h *hostView) error {
+// noteAdmission notes when policy stops or starts admitting a host. The janitor acts on it.
+func (r *Registry) noteAdmission(ctx context.Context, h *hostView) error {
 	spec := &h.enrollment.Spec
 	decision, err := r.Admitter.Admit(ctx, h.group, admit.Host{Identity: spec.Identity, Cloud: spec.Cloud})
 	if err != nil {
 		return err
 	}
 	refused := !decision.Admitted && !decision.Undecided
+	if refused && h.record.UID == "" {
+		// The grace period is for hosts that are registered, which are all that the janitor sees.
+		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_NOT_ADMITTED, decision.Fix, "%s", decision.Reason)
+	}
 	if refused {
 		h.warnings = append(h.warnings, "policy no longer admits the host, which will be removed: "+decision.Reason)
 	}
@@ -220,7 +231,7 @@ func (r *Registry) describe(record *registration.WorkloadAutoRegistration, h *ho
 	status.ActiveAgentConnection = &registration.AgentConnection{
 		ConnectedTo: r.Replica.Name(), Since: &metav1.MicroTime{Time: h.session.since}, Instance: h.session.hello.GetInstance(),
 	}
-	status.LastSeen, status.Machine, status.Address = nil, h.session.hello.GetMachine(), address
+	status.LastSeen, status.Machine, status.Address = nil, cmp.Or(h.session.hello.GetMachine(), status.Machine), address
 	status.MeshRoots, status.PlaneRoots = h.state.GetMeshRoots(), h.state.GetPlaneRoots()
 	if h.state.GetHealth() != nil {
 		status.CertificateRoot = h.state.GetCertificateRoot()

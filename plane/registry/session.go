@@ -7,11 +7,13 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/types"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/enrol"
 )
 
 // Session is one link as the registry sees it: what the host last said, and
@@ -23,6 +25,7 @@ type Session struct {
 	source     netip.Addr
 	since      time.Time
 	pending    chan struct{}
+	reports    *rate.Limiter
 
 	// Only the reconciler of the session's key uses these.
 	claimed  bool
@@ -57,13 +60,9 @@ type Ending struct {
 
 func newSession(enrollment *onboarding.Enrollment, hello *onboardingv1.Hello, source netip.Addr, state *onboardingv1.HostState) *Session {
 	return &Session{
-		key: hostKey(enrollment), enrollment: enrollment.Name, hello: hello, source: source, state: state,
-		since: time.Now().Truncate(time.Microsecond), pending: make(chan struct{}, 1),
+		key: enrol.HostKey(enrollment), enrollment: enrollment.Name, hello: hello, source: source, state: state,
+		since: time.Now().Truncate(time.Microsecond), pending: make(chan struct{}, 1), reports: newReportLimit(),
 	}
-}
-
-func hostKey(enrollment *onboarding.Enrollment) types.NamespacedName {
-	return types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Host}
 }
 
 // Pending signals that there are orders to take.

@@ -26,6 +26,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/policy"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/naming"
 )
@@ -65,6 +66,8 @@ func (r *Registry) Setup(ctx context.Context, mgr manager.Manager) error {
 		For(&registration.WorkloadAutoRegistration{}).
 		Watches(&networkingv1.WorkloadEntry{}, &handler.EnqueueRequestForObject{}).
 		Watches(&onboarding.Enrollment{}, handler.EnqueueRequestsFromMapFunc(hostOfEnrollment)).
+		Watches(&onboarding.Enrollment{}, r.withdrawals()).
+		Watches(&registration.WorkloadAutoRegistration{}, r.withdrawals()).
 		Watches(&networkingv1.WorkloadGroup{}, members).
 		Watches(&policy.OnboardingPolicy{}, namespace, specOnly).
 		Watches(&externalworkload.ExternalWorkload{}, everyone, specOnly).
@@ -115,7 +118,7 @@ func hostOfEnrollment(_ context.Context, object client.Object) []reconcile.Reque
 	if !ok {
 		return nil
 	}
-	return []reconcile.Request{{NamespacedName: hostKey(enrollment)}}
+	return []reconcile.Request{{NamespacedName: enrol.HostKey(enrollment)}}
 }
 
 // istioDataChanged ignores the ConfigMaps that istiod keeps touching as locks.

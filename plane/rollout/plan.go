@@ -22,8 +22,6 @@ import (
 
 // Plan is what a group's hosts should run, and the pace of a change.
 type Plan struct {
-	// Rollout is nil for a group that none governs.
-	Rollout *onboarding.SidecarRollout
 	// Version is empty when each host keeps its own.
 	Version string
 	// Problem says why the rollout has no version.
@@ -61,7 +59,7 @@ func governing(all []onboarding.SidecarRollout, group string) *onboarding.Sideca
 
 func newPlan(rollout *onboarding.SidecarRollout, group string, image boot.Image) Plan {
 	// A group with no rollout changes one host at a time.
-	plan := Plan{Rollout: rollout, canary: 1, maxUnavailable: intstr.FromInt32(1), soak: 5 * time.Second, readyTimeout: 2 * time.Minute}
+	plan := Plan{canary: 1, maxUnavailable: intstr.FromInt32(1), soak: 5 * time.Second, readyTimeout: 2 * time.Minute}
 	if rollout == nil {
 		return plan
 	}

@@ -60,7 +60,7 @@ func NewRouter(ctx context.Context, informers cache.Cache, source *boot.Source, 
 func (r *Router) Dial(ctx context.Context, enrollment *onboarding.Enrollment, revision string) (net.Conn, error) {
 	spec := enrollment.Spec
 	var record registration.WorkloadAutoRegistration
-	if _, err := kube.Find(ctx, r.cache, client.ObjectKey{Namespace: spec.Namespace, Name: spec.Host}, &record, client.UnsafeDisableDeepCopy); err != nil {
+	if _, err := kube.Find(ctx, r.cache, enrol.HostKey(enrollment), &record, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
 	if revision == "" || revision != record.Status.Sidecar.ProvenRevision {
