@@ -14,7 +14,7 @@ import (
 )
 
 // ErrNone means that the host has no address that it could register.
-var ErrNone = errors.New("the host has no routable address; bring an interface up, widen the interface filters, or pass --address")
+var ErrNone = errors.New("the host has no routable address; bring an interface up, widen the interface filters, or set ONBOARDING_AGENT_ADDRESS")
 
 // Filter chooses interfaces by name. One counts if some Include matches
 // anywhere in its name, or there is no Include, and no Exclude does.

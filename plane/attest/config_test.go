@@ -57,7 +57,7 @@ func TestABadConfigurationNamesItsField(t *testing.T) {
 }
 
 func TestTheDocsExamplesLoad(t *testing.T) {
-	example := regexp.MustCompile("(?s)```yaml\n# identity.yaml\n(.*?)```")
+	example := regexp.MustCompile("(?s)```yaml\n# The chart's values\nidentity:\n(.*?)```")
 	for _, page := range []string{"README", "aws", "gcp", "azure", "oidc"} {
 		text, err := os.ReadFile("../../docs/identity/" + page + ".md")
 		examples := example.FindAllSubmatch(text, -1)

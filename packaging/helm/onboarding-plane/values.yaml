@@ -30,7 +30,7 @@ istio:
   # [REVISION=]HOST:PORT that the tunnel dials, when not istiod's Service.
   upstreams: []
 
-# This cluster's name in an ExternalWorkload's connectedClusters.
+# This cluster's name in an ExternalWorkload's connectedClusters. By default it is Istio's cluster id.
 clusterName: ""
 
 # The mode of a group that chooses none: transparent or explicit.
