@@ -130,14 +130,14 @@ func TestKillAtAnyPointOfAFirstJoinNeedsNoSecondToken(t *testing.T) {
 		}
 		return time.Now()
 	}
-	first := m.StartHost(lab.HostOptions{Token: token})
+	first := m.StartHost(lab.HostOptions{Token: token, Quick: true})
 	began := await(first, "lock")
 	window := await(first, "boot.json").Sub(began) * 5 / 4
 	first.KillAll()
 
 	random, stages := rand.New(rand.NewPCG(seed, 0)), map[string]int{}
 	for range points {
-		host := m.StartHost(lab.HostOptions{Token: token})
+		host := m.StartHost(lab.HostOptions{Token: token, Quick: true})
 		await(host, "lock")
 		// Squaring favours the start, where the key is made and the token spent.
 		share := random.Float64()

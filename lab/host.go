@@ -38,6 +38,8 @@ type HostOptions struct {
 	StateDir string
 	// Unpacked gives the host the lab's sidecar beforehand, which spares it the download.
 	Unpacked bool
+	// Quick runs the agent without the race detector, for a test that starts hundreds.
+	Quick bool
 
 	// Enter goes before each of the host's long-running commands, to put it in a
 	// network namespace: {"nsenter", "--net=FILE"}. HTTP then reaches its ports.
@@ -85,7 +87,11 @@ func (m *Mesh) StartHost(options HostOptions) *Host {
 		h.enter = []string{"setpriv", "--bounding-set", "-net_admin"}
 	}
 
-	args := []string{m.Agent, "run", "--state-dir", h.StateDir, "--runner", "child",
+	program := m.Agent
+	if options.Quick {
+		program = m.AgentCommand
+	}
+	args := []string{program, "run", "--state-dir", h.StateDir, "--runner", "child",
 		"--agent-config", h.WriteFile("agent.yaml", h.agentConfig(options.AgentConfig))}
 	if options.OnboardingConfig != "" {
 		args = append(args, "--onboarding-config", h.WriteFile("onboarding.yaml", options.OnboardingConfig))
