@@ -114,18 +114,42 @@ func (s *stream) run(ctx context.Context) error {
 	}
 }
 
+// progressDelay merges the steps of a start, each of which would cost the cluster a write.
+const progressDelay = 500 * time.Millisecond
+
+// mereProgress reports whether a change of state neither moves traffic nor removes the host.
+func mereProgress(before, after *onboardingv1.HostState) bool {
+	withdrawn := func(state *onboardingv1.HostState) bool {
+		return state.GetHealth() != nil && !state.GetHealth().GetHealthy() && !state.GetLeaving()
+	}
+	return withdrawn(before) && withdrawn(after)
+}
+
 // speak sends the state at once and at each change, and heartbeats once it knows their interval.
 func (s *stream) speak(ctx context.Context, intervals <-chan time.Duration) {
 	beat := time.NewTicker(time.Hour)
 	defer beat.Stop()
-	for sent := (*onboardingv1.HostState)(nil); ; {
-		if state := s.lastReport(); state != sent {
-			sent = state
-			_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_State{State: state}})
+	var (
+		sent *onboardingv1.HostState
+		due  <-chan time.Time
+	)
+	send := func(state *onboardingv1.HostState) {
+		sent, due = state, nil
+		_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_State{State: state}})
+	}
+	for {
+		switch state := s.lastReport(); {
+		case state == sent:
+		case !mereProgress(sent, state):
+			send(state)
+		case due == nil:
+			due = time.After(progressDelay)
 		}
 		select {
 		case <-ctx.Done():
 			return
+		case <-due:
+			send(s.lastReport())
 		case interval := <-intervals:
 			beat.Reset(interval)
 		case <-s.reported:

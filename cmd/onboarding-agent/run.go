@@ -6,12 +6,22 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"mesh.internal/onboarding/agent"
 	"mesh.internal/onboarding/agent/config"
 )
+
+// startTime is how long speed counts for more than memory.
+const startTime = time.Second
+
+// shrinkHeap halves Go's least size for the heap, which is most of so small a one.
+func shrinkHeap() {
+	debug.SetGCPercent(50)
+	debug.FreeOSMemory()
+}
 
 func newRunCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -23,9 +33,8 @@ func newRunCommand() *cobra.Command {
 		RunE: withOptions(func(cmd *cobra.Command, options agent.Options) error {
 			// No child needs it.
 			_ = os.Unsetenv(config.EnvJoinToken)
-			// The heap is so small that Go's least size for it, which this scales, is most of it.
 			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(50)
+				defer time.AfterFunc(startTime, shrinkHeap).Stop()
 			}
 			slog.SetDefault(options.Log)
 			reloads := make(chan os.Signal, 1)

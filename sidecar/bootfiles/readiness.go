@@ -50,7 +50,7 @@ func (f Files) Watch(ctx context.Context, config *onboardingv1.BootConfig, start
 			report(now)
 		}
 		last, w.wasReady = &now, now.Ready
-		pause := min(max(time.Since(waiting)/32, 2*time.Millisecond), readyInterval/10)
+		pause := min(max(time.Since(waiting)/32, 10*time.Millisecond), readyInterval/10)
 		if now.Ready {
 			waiting, pause = time.Now(), readyInterval
 		}
