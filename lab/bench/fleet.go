@@ -57,8 +57,9 @@ func (c crowd) do(order string, n int) time.Duration {
 	return time.Since(start)
 }
 
-func (c crowd) serving() int {
-	text, err := process.Fetch(c.ctx, http.DefaultClient, http.MethodGet, c.control+"/serving")
+// count returns how many hosts are "connected", or "serving".
+func (c crowd) count(state string) int {
+	text, err := process.Fetch(c.ctx, http.DefaultClient, http.MethodGet, c.control+"/"+state)
 	c.Check(err)
 	n, err := strconv.Atoi(string(text))
 	c.Check(err)
@@ -113,25 +114,29 @@ func (b *bench) fleet() {
 	b.record("plane_kib_per_host", (c.planeKiB()-empty)/float64(b.Hosts), "%.0f MiB, from %.0f", c.planeKiB()/1024, empty/1024)
 	m.Istiod.Resume()
 	before := c.healthyEntries()
-	b.record("hosts_held", float64(min(c.serving(), len(before))), "etcd has %.0f MiB, the API server %.0f and istiod %.0f",
+	b.record("hosts_held", float64(min(c.count("serving"), len(before))), "etcd has %.0f MiB, the API server %.0f and istiod %.0f",
 		procField(m, m.Etcd.PID(), "VmRSS")/1024, procField(m, m.APIServer.PID(), "VmRSS")/1024, procField(m, m.Istiod.PID(), "VmRSS")/1024)
 
 	start := time.Now()
 	c.plane.Kill()
-	m.Eventually("the hosts to notice", func() error { return differs(c.serving(), 0) })
+	c.await("connected", 0)
 	m.Check(c.plane.Start(c.ctx))
-	m.Eventually("the hosts to return", func() error { return differs(c.serving(), b.Hosts) })
+	c.await("connected", b.Hosts)
 	b.record("reconnect_s", time.Since(start).Seconds(), "with no entry written")
+	c.await("serving", b.Hosts)
+	b.record("reconnect_recorded_s", time.Since(start).Seconds(), "until every registration names its new link")
 	if !maps.Equal(before, c.healthyEntries()) {
 		b.t.Errorf("the restart of the plane wrote entries")
 	}
 }
 
-func differs(got, want int) error {
-	if got != want {
-		return fmt.Errorf("%d are connected, not %d", got, want)
-	}
-	return nil
+func (c crowd) await(state string, want int) {
+	c.Eventually(fmt.Sprintf("%d hosts to be %s", want, state), func() error {
+		if got := c.count(state); got != want {
+			return fmt.Errorf("%d are", got)
+		}
+		return nil
+	})
 }
 
 func (c crowd) healthyEntries() map[string]string {

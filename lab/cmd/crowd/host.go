@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"runtime"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,9 +17,10 @@ import (
 
 // host says what an agent would whose sidecar is ready the moment that it has a boot config.
 type host struct {
-	client  *link.Client
-	state   *onboardingv1.HostState
-	serving bool
+	client *link.Client
+	state  *onboardingv1.HostState
+	// A host is connected once it is welcomed, and serving once its records say so too.
+	connected, serving bool
 }
 
 func (c *crowd) join(n int) *host {
@@ -39,26 +41,32 @@ func (c *crowd) join(n int) *host {
 	}
 	h.client.Report(h.state)
 	go h.client.Hold(context.Background(), false, evidence, func(event link.Event) {
-		was := h.serving
-		switch h.hear(event); {
-		case h.serving && !was:
-			c.serving.Add(1)
-		case was && !h.serving:
-			c.serving.Add(-1)
-		}
+		was := *h
+		h.hear(event)
+		tally(&c.connected, was.connected, h.connected)
+		tally(&c.serving, was.serving, h.serving)
 	})
 	return h
+}
+
+func tally(count *atomic.Int64, was, is bool) {
+	switch {
+	case is && !was:
+		count.Add(1)
+	case was && !is:
+		count.Add(-1)
+	}
 }
 
 func (h *host) hear(event link.Event) {
 	next, message := proto.CloneOf(h.state), event.Message
 	switch {
 	case event.Failure != nil:
-		h.serving = false
+		h.connected, h.serving = false, false
 	case message.GetStanding() != nil:
 		h.serving = message.GetStanding().GetHealth().GetHealthy()
 	case message.GetWelcome() != nil:
-		next.PlaneRoots = roots.Fingerprints(event.Roots)
+		h.connected, next.PlaneRoots = true, roots.Fingerprints(event.Roots)
 	case message.GetMeshToken() != nil:
 		message.GetMeshToken().Value = ""
 		next.MeshTokens = []*onboardingv1.MeshToken{message.GetMeshToken()}

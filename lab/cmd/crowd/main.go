@@ -23,7 +23,8 @@ import (
 type crowd struct {
 	settings config.Config
 	hosts    []*host
-	serving  atomic.Int64
+
+	connected, serving atomic.Int64
 }
 
 func main() {
@@ -46,6 +47,7 @@ func (c *crowd) handler() http.Handler {
 		n, _ := strconv.Atoi(r.PathValue("n"))
 		return n
 	}
+	mux.HandleFunc("GET /connected", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, c.connected.Load()) })
 	mux.HandleFunc("GET /serving", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, c.serving.Load()) })
 	mux.HandleFunc("POST /join/{n}", func(_ http.ResponseWriter, r *http.Request) {
 		for range count(r) {
