@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 
@@ -27,23 +28,19 @@ const (
 
 // Front sorts the connections of one listener into two.
 type Front struct {
-	listener   net.Listener
-	tls        *tls.Config
-	lobby      *Lobby
-	grpc, http *queue
+	listener    net.Listener
+	certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+	lobby       *Lobby
+	turns       *turns
+	grpc, http  *queue
 }
 
 // New returns a front that serves TLS with a certificate, or plain text if that is nil.
 func New(listener net.Listener, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *Front {
-	f := &Front{listener: listener, lobby: NewLobby(MaxStrangers), grpc: newQueue(listener.Addr()), http: newQueue(listener.Addr())}
-	if certificate != nil {
-		// gRPC clients offer h2 alone, so any other client gets HTTP/1.1.
-		f.tls = &tls.Config{
-			GetCertificate: certificate, NextProtos: []string{"http/1.1", "h2"},
-			MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true,
-		}
+	return &Front{
+		listener: listener, certificate: certificate, lobby: NewLobby(MaxStrangers), turns: newTurns(),
+		grpc: newQueue(listener.Addr()), http: newQueue(listener.Addr()),
 	}
-	return f
 }
 
 // GRPC yields the connections that speak HTTP/2.
@@ -55,6 +52,9 @@ func (f *Front) HTTP() net.Listener { return f.http }
 // Serve accepts connections until ctx ends.
 func (f *Front) Serve(ctx context.Context) {
 	defer context.AfterFunc(ctx, func() { _ = f.listener.Close() })()
+	for range max(1, runtime.GOMAXPROCS(0)/2) {
+		go f.turns.give(ctx)
+	}
 	for {
 		raw, err := f.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -65,16 +65,18 @@ func (f *Front) Serve(ctx context.Context) {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		go f.sort(raw)
+		go f.sort(ctx, raw)
 	}
 }
 
-func (f *Front) sort(raw net.Conn) {
-	expel := func() { _ = raw.Close() }
+func (f *Front) sort(ctx context.Context, raw net.Conn) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	expel := func() { cancel(); _ = raw.Close() }
 	leave, timer := f.lobby.Enter(expel), time.AfterFunc(greetingTimeout, expel)
 	c := &conn{Conn: raw, first: make([]byte, len(http2Preface)), release: sync.OnceFunc(func() { leave(); timer.Stop() })}
-	if f.tls != nil {
-		c.Conn = tls.Server(raw, f.tls)
+	if f.certificate != nil {
+		c.Conn = f.secure(ctx, raw)
 	}
 	if _, err := io.ReadFull(c.Conn, c.first); err != nil {
 		_ = c.Close()
@@ -88,6 +90,26 @@ func (f *Front) sort(raw net.Conn) {
 	// A download takes its time, which the HTTP server bounds.
 	timer.Stop()
 	f.http.offer(c)
+}
+
+// secure shakes hands in its turn. A failure shows at the first read.
+func (f *Front) secure(ctx context.Context, raw net.Conn) net.Conn {
+	paced := &pacedConn{Conn: raw}
+	defer paced.endTurn()
+	secured := tls.Server(paced, &tls.Config{
+		// gRPC clients offer h2 alone, so any other client gets HTTP/1.1.
+		GetCertificate: f.certificate, NextProtos: []string{"http/1.1", "h2"}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true,
+		// This comes between the peer's whole hello and any cryptography.
+		GetConfigForClient: func(*tls.ClientHelloInfo) (same *tls.Config, err error) {
+			if paced.end, err = f.turns.take(ctx); err != nil {
+				// An alert would read as a fault of the certificate.
+				_ = raw.Close()
+			}
+			return same, err
+		},
+	})
+	_ = secured.HandshakeContext(context.WithoutCancel(ctx))
+	return secured
 }
 
 // LiftLimits frees the connection of a gRPC stream that has proved itself.

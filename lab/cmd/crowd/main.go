@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -32,6 +33,8 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: crowd CONTROL-ADDRESS TOKEN")
 		os.Exit(2)
 	}
+	// Real hosts would not take their CPU from the plane.
+	debug.SetGCPercent(300)
 	c := new(crowd)
 	var err error
 	if c.settings, err = config.Load(config.Sources{JoinTokenText: os.Args[2], OnboardingText: "{}", AgentText: "{}"}); err == nil {
