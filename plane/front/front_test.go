@@ -2,8 +2,14 @@ package front_test
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"net"
+	"runtime"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -58,5 +64,56 @@ func TestStrangersGetBoundedTimeAndRoom(t *testing.T) {
 		}
 		expectLife("the oldest of a crowd", oldest, 0)
 		expectLife("the newest", newest, 10*time.Second)
+	})
+}
+
+// deaf never reads.
+type deaf struct {
+	net.Conn
+	over <-chan struct{}
+}
+
+func (d deaf) Read([]byte) (int, error) { <-d.over; return 0, io.EOF }
+
+func TestHandshakesTakeTurnsNewestFirstAndNoPeerHoldsOne(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	public, private, _ := ed25519.GenerateKey(nil)
+	signed, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
+	if err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		listener, computing := make(pipes), make(chan string)
+		go front.New(listener, func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			computing <- hello.ServerName
+			return &tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: private}, nil
+		}).Serve(ctx)
+		greet := func(name string) {
+			near, far := net.Pipe()
+			listener <- far
+			go func() {
+				defer near.Close()
+				_ = tls.Client(deaf{near, ctx.Done()}, &tls.Config{ServerName: name, MinVersion: tls.VersionTLS13}).HandshakeContext(ctx)
+			}()
+			synctest.Wait()
+		}
+		greet("first")
+		greet("stale")
+		time.Sleep(11 * time.Second)
+		greet("older")
+		greet("newer")
+		start := time.Now()
+		order := []string{<-computing, <-computing, <-computing}
+		synctest.Wait()
+		select {
+		case late := <-computing:
+			order = append(order, late)
+		default:
+		}
+		if want := []string{"first", "newer", "older"}; !slices.Equal(order, want) || time.Since(start) != 0 {
+			t.Errorf("the turns went to %v in %s, want %v at once", order, time.Since(start), want)
+		}
 	})
 }

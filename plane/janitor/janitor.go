@@ -46,8 +46,9 @@ type Janitor struct {
 	Log       *slog.Logger
 
 	// braked is when the brake last held each group.
-	braked map[types.NamespacedName]time.Time
-	swept  time.Time
+	braked   map[types.NamespacedName]time.Time
+	swept    time.Time
+	comeback comeback
 }
 
 // host is a registration and its enrolment, which may be nil. Both belong to the cache.
@@ -56,6 +57,8 @@ type host struct {
 	enrollment *onboarding.Enrollment
 	// linked is true for a host that is back, though after an outage its record may wait behind thousands.
 	linked bool
+	// orphaned is true for one that is not, and whose record names a link that a dead replica held.
+	orphaned bool
 }
 
 // Start sweeps until ctx ends.
@@ -72,7 +75,7 @@ func (j *Janitor) Start(ctx context.Context) error {
 		if !leading {
 			j.Metrics.Hosts.Reset()
 			j.Metrics.Braked.Reset()
-			j.braked = nil
+			j.braked, j.comeback = nil, comeback{}
 			continue
 		}
 		// What is left undone waits for a sweep that has looked again.
@@ -103,10 +106,11 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 		record := &records.Items[i]
 		if owner := metav1.GetControllerOfNoCopy(record); owner != nil && record.Labels[kube.GroupLabel] != "" {
 			key, group := client.ObjectKeyFromObject(record), types.NamespacedName{Namespace: record.Namespace, Name: owner.Name}
-			groups[group] = append(groups[group], host{record: record, enrollment: absent[key], linked: j.Linked(record)})
+			groups[group] = append(groups[group], j.host(record, absent[key]))
 			delete(absent, key)
 		}
 	}
+	j.comeback.note(groups, now)
 
 	var writes errgroup.Group
 	writes.SetLimit(writers)
@@ -137,14 +141,15 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 func (j *Janitor) sweepGroup(ctx context.Context, group types.NamespacedName, hosts []host, awake, now time.Time, write func(func() error)) bool {
 	members := make([]member, len(hosts))
 	for i, h := range hosts {
-		members[i] = h.member()
+		members[i] = h.member(&j.comeback)
 		j.Metrics.Hosts.WithLabelValues(group.Namespace, group.Name, h.state()).Inc()
 	}
 	held := 0
 	for i, action := range j.Timers.sweep(members, awake, j.braked[group], now) {
 		h := hosts[i]
 		switch {
-		case !h.linked && j.orphaned(h.record, awake, now):
+		// Hosts first get a while to move to another replica, which saves a write.
+		case h.orphaned && now.Sub(j.comeback.since(awake)) > j.Timers.LostAfter/2:
 			write(func() error { return j.disconnect(ctx, h.record.DeepCopy(), now) })
 		case action == hold:
 			held++
@@ -159,15 +164,14 @@ func (j *Janitor) sweepGroup(ctx context.Context, group types.NamespacedName, ho
 	return held > 0
 }
 
-// orphaned reports whether a registration names a link that a dead replica
-// held. Hosts first get a while to move to another, which saves a write.
-func (j *Janitor) orphaned(record *registration.WorkloadAutoRegistration, awake, now time.Time) bool {
-	link := record.Status.ActiveAgentConnection
-	return link != nil && now.Sub(awake) > j.Timers.LostAfter/2 && (link.Since == nil || !j.Replica.MayHold(link.ConnectedTo, link.Since.Time))
+func (j *Janitor) host(record *registration.WorkloadAutoRegistration, enrollment *onboarding.Enrollment) host {
+	link, linked := record.Status.ActiveAgentConnection, j.Linked(record)
+	orphaned := !linked && link != nil && (link.Since == nil || !j.Replica.MayHold(link.ConnectedTo, link.Since.Time))
+	return host{record: record, enrollment: enrollment, linked: linked, orphaned: orphaned}
 }
 
 func (j *Janitor) disconnect(ctx context.Context, record *registration.WorkloadAutoRegistration, now time.Time) error {
-	registry.Disconnect(record, "PlaneReplicaLost", "replica "+record.Status.ActiveAgentConnection.ConnectedTo+" of the plane is gone", now, now)
+	registry.Disconnect(record, reasonReplicaLost, "replica "+record.Status.ActiveAgentConnection.ConnectedTo+" of the plane is gone", now, now)
 	return j.Cluster.Status().Update(ctx, record)
 }
 
@@ -211,13 +215,16 @@ func (j *Janitor) announceBrake(ctx context.Context, name types.NamespacedName, 
 		held, total, j.Timers.BrakeLimit, name)
 }
 
-func (h host) member() member {
+func (h host) member(others *comeback) member {
 	status := &h.record.Status
 	m := member{released: status.BrakeReleased}
 	if status.ActiveAgentConnection == nil && !h.linked {
 		m.silentSince = h.record.CreationTimestamp.Time
 		if status.LastSeen != nil {
 			m.silentSince = status.LastSeen.Time
+		}
+		if h.stranded() {
+			m.silentSince = others.since(m.silentSince)
 		}
 		if health := status.Condition(registration.ConditionHealthy); health.Reason == registry.ReasonLost {
 			m.lostAt = health.LastTransitionTime.Time

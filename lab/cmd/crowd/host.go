@@ -25,8 +25,9 @@ type host struct {
 
 func (c *crowd) join(n int) *host {
 	settings, token := c.settings.Onboarding, c.settings.Token
+	place := &place{of: c.returning}
 	h := &host{
-		client: link.NewClient(link.Route{Endpoint: settings.Endpoint, Dialer: &net.Dialer{}}, link.NewTrust(c.settings, nil),
+		client: link.NewClient(link.Route{Endpoint: settings.Endpoint, Dialer: &net.Dialer{Control: place.take}}, link.NewTrust(c.settings, nil),
 			link.Host{Key: state.NewIdentity().Key, Group: settings.Group, Instance: fmt.Sprint(n)}),
 		state: &onboardingv1.HostState{
 			Sequence: 1, AgentVersion: "crowd", Architecture: runtime.GOARCH, ConnectedOver: onboardingv1.Address_TYPE_VPC,
@@ -43,6 +44,7 @@ func (c *crowd) join(n int) *host {
 	go h.client.Hold(context.Background(), false, evidence, func(event link.Event) {
 		was := *h
 		h.hear(event)
+		place.release(was.connected, h.connected)
 		tally(&c.connected, was.connected, h.connected)
 		tally(&c.serving, was.serving, h.serving)
 	})

@@ -17,13 +17,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"mesh.internal/onboarding/agent/config"
 )
 
 // crowd answers one request at a time, and each once it is done.
 type crowd struct {
-	settings config.Config
-	hosts    []*host
+	settings  config.Config
+	hosts     []*host
+	returning *semaphore.Weighted
 
 	connected, serving atomic.Int64
 }
@@ -35,7 +38,7 @@ func main() {
 	}
 	// Real hosts would not take their CPU from the plane.
 	debug.SetGCPercent(300)
-	c := new(crowd)
+	c := &crowd{returning: semaphore.NewWeighted(maxReturning)}
 	var err error
 	if c.settings, err = config.Load(config.Sources{JoinTokenText: os.Args[2], OnboardingText: "{}", AgentText: "{}"}); err == nil {
 		err = http.ListenAndServe(os.Args[1], c.handler())
