@@ -29,7 +29,7 @@ func TestHostsOfADeadReplicaAreNotGivenUpWhileOthersReturn(t *testing.T) {
 		what   string
 		change func()
 		// silent is the minute from which the straggler's silence counts.
-		silent time.Duration
+		silent float64
 	}{
 		{"none is back", func() {}, 0},
 		{"one is linked here", func() { first.linked = true }, 1},
@@ -41,8 +41,8 @@ func TestHostsOfADeadReplicaAreNotGivenUpWhileOthersReturn(t *testing.T) {
 	} {
 		step.change()
 		c.note(map[types.NamespacedName][]host{{}: hosts}, start.Add(time.Duration(minute)*time.Minute))
-		if got := straggler.member(&c).silentSince.Sub(start); got != step.silent*time.Minute {
-			t.Errorf("%s: the straggler's silence counts from %s, want minute %d", step.what, got, step.silent)
+		if got := straggler.member(&c).silentSince.Sub(start).Minutes(); got != step.silent {
+			t.Errorf("%s: the straggler's silence counts from minute %v, want %v", step.what, got, step.silent)
 		}
 		if got := ordinary.member(&c).silentSince; !got.Equal(start) {
 			t.Errorf("%s: a host that fell silent by itself has been given more time", step.what)
