@@ -88,7 +88,12 @@ func (e *Enroller) admit(ctx context.Context, group *networkingv1.WorkloadGroup,
 	if err != nil || decision.Admitted {
 		return decision.Rule, err
 	}
-	return "", onboardingv1.Refuse(onboardingv1.Refusal_REASON_NOT_ADMITTED, decision.Fix, "%s", decision.Reason)
+	return "", NotAdmitted(decision)
+}
+
+// NotAdmitted is the refusal of a host that policy has decided against.
+func NotAdmitted(decision admit.Decision) *onboardingv1.Refusal {
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_NOT_ADMITTED, decision.Fix, "%s", decision.Reason)
 }
 
 // resume lets an enrolled host back in. One that is still registered keeps its

@@ -119,7 +119,7 @@ func (r *Registry) noteAdmission(ctx context.Context, h *hostView) error {
 	refused := !decision.Admitted && !decision.Undecided
 	if refused && h.record.UID == "" {
 		// The grace period is for hosts that are registered, which are all that the janitor sees.
-		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_NOT_ADMITTED, decision.Fix, "%s", decision.Reason)
+		return enrol.NotAdmitted(decision)
 	}
 	if refused {
 		h.warnings = append(h.warnings, "policy no longer admits the host, which will be removed: "+decision.Reason)
