@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net"
 	"sync"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/cluster"
+	"mesh.internal/onboarding/lab/puppet"
 )
 
 // A stalled API server keeps each new host in its place, until the plane has none left for them.
@@ -21,7 +23,8 @@ func TestOverloadShedsNewHostsAndLetsEnrolledOnesIn(t *testing.T) {
 	plane := m.StartPlane(lab.PlaneOptions{Flags: []string{"--lost-after=10m", "--remove-after=10m"}})
 	enrolled := plane.Join("web")
 	before := enrolled.AwaitServing()
-	token := plane.Token("web", "--uses", fmt.Sprint(newHosts))
+	puppets, err := puppet.NewMaker(plane.Token("web", "--uses", fmt.Sprint(newHosts)))
+	m.Check(err)
 	enrolled.Kill()
 	m.APIServer.Pause()
 
@@ -32,15 +35,16 @@ func TestOverloadShedsNewHostsAndLetsEnrolledOnesIn(t *testing.T) {
 	// waits has the time for which each host that was shed stayed away.
 	waits := make(chan time.Duration, newHosts)
 	for n := range newHosts {
-		host := newPuppet(m, token, n)
+		host := puppets.Host(n+1, &net.Dialer{})
 		var shed time.Time
 		returned := sync.OnceFunc(func() { waits <- time.Since(shed) })
+		host.Proving = func() {
+			if !shed.IsZero() {
+				returned()
+			}
+		}
 		crowd.Go(func() {
-			host.hold(ctx, func() {
-				if !shed.IsZero() {
-					returned()
-				}
-			}, func(event link.Event) {
+			host.Hold(ctx, func(event link.Event) {
 				if event.Failure != nil && event.Failure.Message == "the plane has too many joins at once" {
 					shed = time.Now()
 				}

@@ -1,5 +1,4 @@
-// Command crowd is many hosts in one process. Each has the agent's own link
-// code and a TLS connection of its own, and no sidecar.
+// Command crowd is many puppet hosts in one process.
 //
 //	crowd CONTROL-ADDRESS TOKEN
 package main
@@ -19,13 +18,13 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/lab/puppet"
 )
 
 // crowd answers one request at a time, and each once it is done.
 type crowd struct {
-	settings  config.Config
-	hosts     []*host
+	maker     puppet.Maker
+	hosts     []*puppet.Host
 	returning *semaphore.Weighted
 
 	connected, serving atomic.Int64
@@ -40,7 +39,7 @@ func main() {
 	debug.SetGCPercent(300)
 	c := &crowd{returning: semaphore.NewWeighted(maxReturning)}
 	var err error
-	if c.settings, err = config.Load(config.Sources{JoinTokenText: os.Args[2], OnboardingText: "{}", AgentText: "{}"}); err == nil {
+	if c.maker, err = puppet.NewMaker(os.Args[2]); err == nil {
 		err = http.ListenAndServe(os.Args[1], c.handler())
 	}
 	fmt.Fprintln(os.Stderr, err)
@@ -69,7 +68,7 @@ func (c *crowd) handler() http.Handler {
 			var opened sync.WaitGroup
 			for range 2 {
 				opened.Go(func() {
-					if _, err := io.ReadFull(h.tunnel(), make([]byte, 1)); err != nil {
+					if _, err := io.ReadFull(tunnel(h), make([]byte, 1)); err != nil {
 						http.Error(w, err.Error(), http.StatusBadGateway)
 					}
 				})
@@ -78,7 +77,7 @@ func (c *crowd) handler() http.Handler {
 		}
 	})
 	mux.HandleFunc("POST /pull/{n}", func(w http.ResponseWriter, r *http.Request) {
-		conn := c.hosts[len(c.hosts)-1].tunnel()
+		conn := tunnel(c.hosts[len(c.hosts)-1])
 		defer conn.Close()
 		fmt.Fprintln(conn, count(r))
 		if _, err := io.CopyN(io.Discard, conn, int64(count(r))); err != nil {
@@ -88,8 +87,8 @@ func (c *crowd) handler() http.Handler {
 	return mux
 }
 
-func (h *host) tunnel() net.Conn {
+func tunnel(h *puppet.Host) net.Conn {
 	near, far := net.Pipe()
-	go func() { _ = h.client.Tunnel(context.Background(), "default", far, func() {}) }()
+	go func() { _ = h.Tunnel(context.Background(), "default", far, func() {}) }()
 	return near
 }
