@@ -81,7 +81,7 @@ func (e *Enroller) Lapsed(ctx context.Context, enrollment *onboarding.Enrollment
 	if err != nil || decision.Admitted || decision.Undecided {
 		return err
 	}
-	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_NOT_ADMITTED, decision.Fix, "%s", decision.Reason)
+	return NotAdmitted(decision)
 }
 
 func inGroup(enrollment *onboarding.Enrollment, group types.NamespacedName) bool {

@@ -24,6 +24,8 @@ const (
 	// recheck is the pause before another look at a problem that no event announces the end of.
 	recheck     = 2 * time.Second
 	maxWarnings = 16
+	// settleTime is how long a starting host's first records wait for it to serve, which spares a write.
+	settleTime = time.Second
 )
 
 // hostView is a connected host and what the cluster holds of it.
@@ -152,13 +154,15 @@ func (r *Registry) register(ctx context.Context, h *hostView) (again time.Durati
 	if err != nil {
 		return 0, err
 	}
-	wrote, err := r.writeSpec(ctx, h.record, record)
-	if err != nil {
-		return 0, err
-	}
 	again = r.equip(ctx, h, &assigned, boot.Host{Name: record.Name, Address: address, Labels: labels})
 	if objection != nil {
 		again = recheck
+	} else if wait := h.settling(); wait > 0 {
+		return wait, nil
+	}
+	wrote, err := r.writeSpec(ctx, h.record, record)
+	if err != nil {
+		return 0, err
 	}
 
 	h.warnings = append(h.warnings, refused...)
@@ -182,6 +186,17 @@ func (r *Registry) register(ctx context.Context, h *hostView) (again time.Durati
 		r.Cluster.AwaitCache(ctx, record)
 	}
 	return again, nil
+}
+
+// settling returns how much longer the first records of a host can wait.
+func (h *hostView) settling() time.Duration {
+	if h.record.UID != "" || h.state.GetHealth().GetHealthy() {
+		return 0
+	}
+	if h.session.settled.IsZero() {
+		h.session.settled = time.Now().Add(settleTime)
+	}
+	return time.Until(h.session.settled)
 }
 
 // place returns the address for a host's entry, or why it can have no entry.

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
-	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/enrol"
 )
 
@@ -29,6 +28,7 @@ type Session struct {
 
 	// Only the reconciler of the session's key uses these.
 	claimed  bool
+	settled  time.Time
 	sentBoot [sha256.Size]byte
 	standing *onboardingv1.Standing
 	// The tokens sent since the host's last state, which does not list them yet.
@@ -58,9 +58,9 @@ type Ending struct {
 	LastHeard time.Time
 }
 
-func newSession(enrollment *onboarding.Enrollment, hello *onboardingv1.Hello, source netip.Addr, state *onboardingv1.HostState) *Session {
+func newSession(a Arrival) *Session {
 	return &Session{
-		key: enrol.HostKey(enrollment), enrollment: enrollment.Name, hello: hello, source: source, state: state,
+		key: enrol.HostKey(a.Enrollment), enrollment: a.Enrollment.Name, hello: a.Hello, source: a.Source, state: a.State,
 		since: time.Now().Truncate(time.Microsecond), pending: make(chan struct{}, 1), reports: newReportLimit(),
 	}
 }

@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"mesh.internal/onboarding/agent/link"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/lab"
+	"mesh.internal/onboarding/lab/puppet"
+)
+
+func TestSlowReturnFromADeadReplicaWithdrawsOnlyWhoStaysAway(t *testing.T) {
+	// The slow ones are too few for the brake, and take twice as long as a host may be silent.
+	const (
+		lostAfter   = 9 * time.Second
+		hosts, slow = 20, 9
+	)
+	m := newMesh(t)
+	m.AddGroup("web", lab.Proxyless)
+	plane := m.StartPlane(lab.PlaneOptions{Flags: []string{"--lost-after", lostAfter.String()}})
+	puppets, err := puppet.NewMaker(plane.Token("web", "--uses", fmt.Sprint(hosts)))
+	m.Check(err)
+	var (
+		links   sync.WaitGroup
+		allowed atomic.Int64
+		last    *puppet.Host
+	)
+	t.Cleanup(links.Wait)
+	allowed.Store(hosts)
+	for n := 1; n <= hosts; n++ {
+		host := puppets.Host(n, &net.Dialer{Control: func(string, string, syscall.RawConn) error {
+			if int64(n) > allowed.Load() {
+				return errors.New("not yet")
+			}
+			return nil
+		}})
+		links.Go(func() { host.Hold(t.Context(), host.Oblige) })
+		last = host
+	}
+	var absent string
+	m.Eventually("every host to serve", func() error {
+		serving := 0
+		for _, entry := range m.Entries() {
+			if lab.Healthy(entry) {
+				serving++
+			}
+			if entry.Spec.GetAddress() == last.Address {
+				absent = entry.Name
+			}
+		}
+		return atLeast(serving, hosts)
+	})
+	before := entryVersions(m)
+
+	allowed.Store(hosts - slow)
+	plane.Replicas[0].Kill()
+	m.Check(plane.Replicas[0].Start(t.Context()))
+	for pace := time.Tick(lostAfter / 4); allowed.Load() < hosts-1; allowed.Add(1) {
+		<-pace
+	}
+	awaitWithdrawn(m, absent)
+	after := entryVersions(m)
+	if after[absent] = before[absent]; !maps.Equal(before, after) {
+		t.Errorf("hosts that were on their way back had their entries written:\n%v\n%v", before, after)
+	}
+}
+
+func TestHostThatServesAtOnceIsRecordedOnce(t *testing.T) {
+	m := newMesh(t)
+	m.AddGroup("web", lab.Proxyless)
+	plane := m.StartPlane(lab.PlaneOptions{})
+	puppets, err := puppet.NewMaker(plane.Token("web", "--uses=100"))
+	m.Check(err)
+	var links sync.WaitGroup
+	t.Cleanup(links.Wait)
+	// firstStanding is the plane's first word on a host's records.
+	firstStanding := func(host *puppet.Host, answer func(link.Event)) *onboardingv1.Standing {
+		var first atomic.Pointer[onboardingv1.Standing]
+		links.Go(func() {
+			host.Hold(t.Context(), func(event link.Event) {
+				answer(event)
+				first.CompareAndSwap(nil, event.Message.GetStanding())
+			})
+		})
+		m.Eventually("a standing", func() error {
+			if first.Load() == nil {
+				return errors.New("there is none")
+			}
+			return nil
+		})
+		return first.Load()
+	}
+	// On a busy machine one host may take longer than the plane waits.
+	n := 1
+	m.Eventually("a host to be first recorded as serving", func() error {
+		n++
+		quick := puppets.Host(n, &net.Dialer{})
+		if standing := firstStanding(quick, quick.Oblige); !standing.GetHealth().GetHealthy() {
+			return fmt.Errorf("it was recorded as %v", standing)
+		}
+		return nil
+	})
+	if standing := firstStanding(puppets.Host(1, &net.Dialer{}), func(link.Event) {}); !standing.GetRegistered() || standing.GetHealth().GetHealthy() {
+		t.Errorf("a host that never serves was recorded as %v", standing)
+	}
+}
