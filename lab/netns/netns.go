@@ -28,7 +28,7 @@ type Namespace struct {
 // New returns a namespace that holds only a loopback interface.
 func New(t testing.TB) *Namespace {
 	t.Helper()
-	programs.NeedRoot(t, "to make network namespaces")
+	programs.NeedRoot(t, "make network namespaces")
 	programs.Need(t, "ip")
 	programs.Need(t, "nsenter")
 	n := &Namespace{t: t}

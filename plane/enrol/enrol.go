@@ -60,10 +60,14 @@ func (e *Enroller) Enrol(ctx context.Context, join Join) (*onboarding.Enrollment
 // Fingerprint stands for a host's key in names and statuses.
 func Fingerprint(key []byte) string { return naming.Hash(key, 32) }
 
-func (e *Enroller) read(ctx context.Context, name string) (*onboarding.Enrollment, bool, error) {
+// read asks the API server for what the cache lacks, unless the host is likely to be new. If it is not after all, store fails.
+func (e *Enroller) read(ctx context.Context, name string, likelyNew bool) (*onboarding.Enrollment, bool, error) {
 	key := client.ObjectKey{Namespace: e.Namespace, Name: name}
 	enrollment := new(onboarding.Enrollment)
-	found, err := e.Cluster.FindFresh(ctx, key, enrollment)
+	found, err := kube.Find(ctx, e.Cluster, key, enrollment)
+	if err == nil && !found && !likelyNew {
+		found, err = kube.Find(ctx, e.Cluster.Live, key, enrollment)
+	}
 	enrollment.Namespace, enrollment.Name = key.Namespace, key.Name
 	return enrollment, found, err
 }

@@ -13,12 +13,12 @@ import (
 
 // byToken serves a host whose key is its whole identity. Only its first join spends a token.
 func (e *Enroller) byToken(ctx context.Context, join Join) (*onboarding.Enrollment, error) {
-	key := Fingerprint(join.Key)
-	enrollment, found, err := e.read(ctx, "token-"+key)
+	key, evidence := Fingerprint(join.Key), join.Evidence.GetToken()
+	use := token.Use{Group: join.Group, Evidence: evidence, Key: key, Source: join.Source}
+	enrollment, found, err := e.read(ctx, "token-"+key, e.Ledger.IsFirst(ctx, use))
 	if err != nil {
 		return nil, err
 	}
-	evidence := join.Evidence.GetToken()
 	switch {
 	case found && (enrollment.Spec.Evicted || inGroup(enrollment, join.Group)):
 		return e.resume(ctx, enrollment, false)
@@ -28,7 +28,6 @@ func (e *Enroller) byToken(ctx context.Context, join Join) (*onboarding.Enrollme
 		return nil, token.Unknown()
 	}
 
-	use := token.Use{Group: join.Group, Evidence: evidence, Key: key, Source: join.Source}
 	unusable := e.Ledger.Check(ctx, use)
 	if refusal := onboardingv1.RefusalOf(unusable); unusable != nil && (refusal == nil || refusal.GetReason() == onboardingv1.Refusal_REASON_TOKEN_UNKNOWN) {
 		return nil, unusable

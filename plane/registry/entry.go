@@ -108,7 +108,7 @@ func (r *Registry) syncEntry(ctx context.Context, group *networkingv1.WorkloadGr
 		err = r.Cluster.Update(ctx, wanted)
 	}
 	if err == nil && setEntryHealth(&wanted.Status, verdict) {
-		err = r.Cluster.Status().Update(ctx, wanted)
+		err = r.updateStatus(ctx, wanted)
 	}
 	if err == nil {
 		r.Cluster.AwaitCache(ctx, wanted)

@@ -119,7 +119,13 @@ func (r *Registry) writeStatus(ctx context.Context, read registration.Status, re
 	if equality.Semantic.DeepEqual(read, record.Status) {
 		return false, nil
 	}
-	return true, r.Cluster.Status().Update(ctx, record)
+	return true, r.updateStatus(ctx, record)
+}
+
+// updateStatus leaves out the managed fields of an earlier write's answer, which the API server would parse and ignore.
+func (r *Registry) updateStatus(ctx context.Context, object client.Object) error {
+	object.SetManagedFields(nil)
+	return r.Cluster.Status().Update(ctx, object)
 }
 
 // remove deletes a host's entry and then its registration. The garbage

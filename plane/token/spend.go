@@ -95,6 +95,13 @@ func NewLedger(cluster kube.Cluster) *Ledger {
 	return &Ledger{cluster: cluster, waiting: map[client.ObjectKey][]spend{}}
 }
 
+// IsFirst reports whether, as far as the cache knows, a use is allowed and its key has not made it before.
+func (l *Ledger) IsFirst(ctx context.Context, use Use) bool {
+	var record onboarding.JoinToken
+	found, _ := kube.Find(ctx, l.cluster, use.token(), &record, client.UnsafeDisableDeepCopy)
+	return found && judge(&record, use, time.Now()) == nil && !slices.Contains(record.Status.RecentKeys, use.Key)
+}
+
 // Check returns the refusal that Spend would, as far as the cache knows.
 func (l *Ledger) Check(ctx context.Context, use Use) error {
 	if len(validation.IsDNS1123Subdomain(use.Evidence.GetId())) > 0 {
