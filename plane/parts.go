@@ -120,10 +120,10 @@ func (p *parts) addControllers(ctx context.Context) error {
 		p.mgr.Add(p.self),
 		p.registry.Setup(ctx, p.mgr),
 		(&rollout.Controller{Cluster: p.cluster, Source: p.source, Replica: p.self, Events: events, Metrics: p.metrics}).Setup(p.mgr),
-		p.mgr.Add(&janitor.Janitor{
+		(&janitor.Janitor{
 			Cluster: p.cluster, Serves: p.serves, Linked: p.registry.Linked, Replica: p.self,
 			Timers: p.Timers, Retention: p.Retention, Events: events, Metrics: p.metrics, Log: p.log,
-		}),
+		}).Setup(ctx, p.mgr),
 		admit.SetupPolicyStatus(p.mgr, p.self, p.admission()),
 		external.Setup(p.mgr, external.Options{
 			Replica: p.self, Admission: p.admission(), ClusterName: p.ClusterName, PlaneNamespace: p.Namespace,

@@ -62,6 +62,8 @@ func newServeCommand(cluster *clusterFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			// Compressing a fleet's records takes longer than sending them within a cluster.
+			config.DisableCompression = true
 			return plane.Run(cmd.Context(), config, flags.Options, slog.New(handler))
 		},
 	}

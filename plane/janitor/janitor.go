@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
@@ -45,6 +46,8 @@ type Janitor struct {
 	Metrics   *metrics.Metrics
 	Log       *slog.Logger
 
+	records     *kube.Roster[*registration.WorkloadAutoRegistration]
+	enrollments *kube.Roster[*onboarding.Enrollment]
 	// braked is when the brake last held each group.
 	braked   map[types.NamespacedName]time.Time
 	swept    time.Time
@@ -59,6 +62,17 @@ type host struct {
 	linked bool
 	// orphaned is true for one that is not, and whose record names a link that a dead replica held.
 	orphaned bool
+}
+
+// Setup adds the janitor to a manager.
+func (j *Janitor) Setup(ctx context.Context, mgr manager.Manager) (err error) {
+	if j.records, err = kube.NewRoster(ctx, mgr.GetCache(), new(registration.WorkloadAutoRegistration)); err != nil {
+		return err
+	}
+	if j.enrollments, err = kube.NewRoster(ctx, mgr.GetCache(), new(onboarding.Enrollment)); err != nil {
+		return err
+	}
+	return mgr.Add(j)
 }
 
 // Start sweeps until ctx ends.
@@ -90,20 +104,18 @@ func (j *Janitor) Start(ctx context.Context) error {
 }
 
 func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
-	var records registration.WorkloadAutoRegistrationList
-	var enrollments onboarding.EnrollmentList
-	if err := errors.Join(j.Cluster.List(ctx, &records, client.UnsafeDisableDeepCopy), j.Cluster.List(ctx, &enrollments, client.UnsafeDisableDeepCopy)); err != nil {
-		return err
+	if !j.records.Whole() || !j.enrollments.Whole() {
+		return nil
 	}
-	absent := make(map[types.NamespacedName]*onboarding.Enrollment, len(enrollments.Items))
-	for i := range enrollments.Items {
-		if enrollment := &enrollments.Items[i]; j.Serves(enrollment.Spec.Namespace) {
+	enrollments := j.enrollments.All()
+	absent := make(map[types.NamespacedName]*onboarding.Enrollment, len(enrollments))
+	for _, enrollment := range enrollments {
+		if j.Serves(enrollment.Spec.Namespace) {
 			absent[enrol.HostKey(enrollment)] = enrollment
 		}
 	}
 	groups := map[types.NamespacedName][]host{}
-	for i := range records.Items {
-		record := &records.Items[i]
+	for _, record := range j.records.All() {
 		if owner := metav1.GetControllerOfNoCopy(record); owner != nil && record.Labels[kube.GroupLabel] != "" {
 			key, group := client.ObjectKeyFromObject(record), types.NamespacedName{Namespace: record.Namespace, Name: owner.Name}
 			groups[group] = append(groups[group], j.host(record, absent[key]))
@@ -139,10 +151,13 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 
 // sweepGroup starts the writes that a group needs, and reports whether the brake holds it.
 func (j *Janitor) sweepGroup(ctx context.Context, group types.NamespacedName, hosts []host, awake, now time.Time, write func(func() error)) bool {
-	members := make([]member, len(hosts))
+	members, states := make([]member, len(hosts)), map[string]float64{}
 	for i, h := range hosts {
 		members[i] = h.member(&j.comeback)
-		j.Metrics.Hosts.WithLabelValues(group.Namespace, group.Name, h.state()).Inc()
+		states[h.state()]++
+	}
+	for state, count := range states {
+		j.Metrics.Hosts.WithLabelValues(group.Namespace, group.Name, state).Set(count)
 	}
 	held := 0
 	for i, action := range j.Timers.sweep(members, awake, j.braked[group], now) {
