@@ -51,7 +51,7 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 		return err
 	}
 	front.LiftLimits(stream.Context())
-	session, err := s.Registry.Attach(stream.Context(), registry.Arrival{Enrollment: enrollment, Hello: from.hello, Source: from.source, State: state, Returning: returning})
+	session, err := s.Registry.Attach(enrollment, from.hello, from.source, state, returning)
 	if err != nil {
 		return err
 	}

@@ -1,18 +1,13 @@
 package registry
 
 import (
-	"context"
-	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/apimachinery/pkg/api/equality"
 
-	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/kube"
 )
 
 const (
@@ -20,7 +15,7 @@ const (
 	herdTrickle = 20
 	herdBurst   = 200
 	// A herd is over after a lull, or when its first host has waited the limit.
-	herdLull  = time.Second
+	herdLull  = 2 * time.Second
 	herdLimit = time.Minute
 )
 
@@ -29,31 +24,35 @@ const (
 // handshake of a host that is still cut off.
 type herd struct {
 	trickle *rate.Limiter
-	release func(types.NamespacedName)
+	release func(*Session)
 
 	mu      sync.Mutex
-	waiting []types.NamespacedName
+	waiting map[*Session]bool
 	began   time.Time
 	end     *time.Timer
 }
 
-func newHerd(release func(types.NamespacedName)) *herd {
+func newHerd(release func(*Session)) *herd {
 	return &herd{trickle: rate.NewLimiter(herdTrickle, herdBurst), release: release}
 }
 
-// add releases a host now, or when the herd is over.
-func (h *herd) add(host types.NamespacedName) {
-	if h.trickle.Allow() {
-		h.release(host)
-		return
-	}
+// holds reports whether a session must wait to be released. None waits twice.
+func (h *herd) holds(session *Session) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.waiting = append(h.waiting, host); len(h.waiting) == 1 {
-		h.began, h.end = time.Now(), time.AfterFunc(herdLull, h.flush)
+	if session.herded {
+		return h.waiting[session]
+	}
+	if session.herded = true; h.trickle.Allow() {
+		return false
+	}
+	if h.waiting == nil {
+		h.waiting, h.began, h.end = map[*Session]bool{}, time.Now(), time.AfterFunc(herdLull, h.flush)
 	} else if time.Since(h.began) < herdLimit-herdLull {
 		h.end.Reset(herdLull)
 	}
+	h.waiting[session] = true
+	return true
 }
 
 func (h *herd) flush() {
@@ -61,20 +60,14 @@ func (h *herd) flush() {
 	waiting := h.waiting
 	h.waiting = nil
 	h.mu.Unlock()
-	for _, host := range waiting {
-		h.release(host)
+	for session := range waiting {
+		h.release(session)
 	}
 }
 
-// onlyLinkChanged reports whether a host comes from a dead replica, and serves just as its registration says.
-func (r *Registry) onlyLinkChanged(ctx context.Context, session *Session, a Arrival) bool {
-	var record registration.WorkloadAutoRegistration
-	// Without the record, nothing is held back.
-	_, _ = kube.Find(ctx, r.Cluster, session.key, &record, client.UnsafeDisableDeepCopy)
-	link := record.Status.ActiveAgentConnection
-	if link == nil || link.Since == nil || r.Replica.MayHold(link.ConnectedTo, link.Since.Time) || isCopy(session, record.Spec.Identity, &record) {
-		return false
-	}
-	return healthOf(&record).GetHealthy() && a.State.GetHealth().GetHealthy() && !a.State.GetLeaving() && !a.Enrollment.Spec.Cordoned &&
-		slices.ContainsFunc(a.State.GetAddresses(), func(address *onboardingv1.Address) bool { return address.GetIp() == record.Status.Address })
+// onlyLinkChanged reports whether a status has no news but that its host has moved from a dead replica.
+func (r *Registry) onlyLinkChanged(read, next registration.Status) bool {
+	old := read.ActiveAgentConnection
+	next.ActiveAgentConnection = old
+	return old != nil && old.Since != nil && !r.Replica.MayHold(old.ConnectedTo, old.Since.Time) && equality.Semantic.DeepEqual(read, next)
 }

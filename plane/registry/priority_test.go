@@ -1,12 +1,10 @@
 package registry
 
 import (
-	"context"
+	"net/netip"
 	"slices"
 	"testing"
-	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -14,26 +12,11 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/kube"
-	"mesh.internal/onboarding/plane/replica"
 )
-
-// oneRecord is a cache in which every host has the same registration.
-type oneRecord struct {
-	client.Client
-	record registration.WorkloadAutoRegistration
-}
-
-func (c *oneRecord) Get(_ context.Context, _ client.ObjectKey, into client.Object, _ ...client.GetOption) error {
-	if record, ok := into.(*registration.WorkloadAutoRegistration); ok {
-		*record = c.record
-	}
-	return nil
-}
 
 // idleRegistry has a queue, and no worker.
 func idleRegistry(t *testing.T) *Registry {
-	r := New(Options{Cluster: kube.Cluster{Client: new(oneRecord)}, Replica: replica.New(nil, "", "self", time.Minute, nil)})
+	r := New(Options{})
 	r.queue = priorityqueue.New[reconcile.Request](t.Name())
 	t.Cleanup(r.queue.ShutDown)
 	close(r.started)
@@ -50,7 +33,7 @@ func healthy(is bool) *onboardingv1.HostState {
 
 func attach(t *testing.T, r *Registry, host, machine string, returning bool) *Session {
 	t.Helper()
-	session, err := r.Attach(t.Context(), Arrival{Enrollment: enrolled(host), Hello: &onboardingv1.Hello{Machine: machine}, State: healthy(true), Returning: returning})
+	session, err := r.Attach(enrolled(host), &onboardingv1.Hello{Machine: machine}, netip.Addr{}, healthy(true), returning)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -64,42 +64,29 @@ type Registry struct {
 // New returns a registry, which works once Setup has added it to a running manager.
 func New(options Options) *Registry {
 	r := &Registry{Options: options, started: make(chan struct{}), sessions: map[types.NamespacedName]*Session{}}
-	r.herd = newHerd(func(host types.NamespacedName) { r.enqueue(host, priorityReturning) })
+	r.herd = newHerd(func(session *Session) { r.enqueue(session.key, priorityReturning) })
 	return r
 }
 
 // Started is closed once the registry takes sessions.
 func (r *Registry) Started() <-chan struct{} { return r.started }
 
-// Arrival is a link that an enrolled host has proved.
-type Arrival struct {
-	Enrollment *onboarding.Enrollment
-	Hello      *onboardingv1.Hello
-	Source     netip.Addr
-	State      *onboardingv1.HostState
-	// Returning is true of a host that was enrolled before this link.
-	Returning bool
-}
-
-// Attach opens a session.
-func (r *Registry) Attach(ctx context.Context, arrival Arrival) (*Session, error) {
-	session := newSession(arrival)
-	routine := arrival.Returning && r.onlyLinkChanged(ctx, session, arrival)
+// Attach opens a session for a link that an enrolled host has proved. A
+// returning host is one that was enrolled before this link.
+func (r *Registry) Attach(enrollment *onboarding.Enrollment, hello *onboardingv1.Hello, source netip.Addr, state *onboardingv1.HostState, returning bool) (*Session, error) {
+	session := newSession(enrollment, hello, source, state)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if holder := r.sessions[session.key]; holder != nil {
-		if _, ending := holder.snapshot(); ending == nil && holder.hello.GetInstance() != session.hello.GetInstance() {
+		if _, ending := holder.snapshot(); ending == nil && holder.hello.GetInstance() != hello.GetInstance() {
 			return nil, stillConnected(session.key.Name)
 		}
 		holder.refuse(superseded())
 	}
 	r.sessions[session.key] = session
-	switch {
-	case routine:
-		r.herd.add(session.key)
-	case arrival.Returning:
+	if returning {
 		r.enqueue(session.key, priorityReturning)
-	default:
+	} else {
 		r.enqueue(session.key, priorityNew)
 	}
 	return session, nil

@@ -168,6 +168,9 @@ func (r *Registry) register(ctx context.Context, h *hostView) (again time.Durati
 	h.warnings = append(h.warnings, refused...)
 	health := verdict(h, objection, assigned.problem)
 	r.describe(record, h, assigned, address, health)
+	if !wrote && r.onlyLinkChanged(h.record.Status, record.Status) && r.herd.holds(h.session) {
+		return again, r.syncEntry(ctx, h.group, record, h.entry, false)
+	}
 	wroteStatus, err := r.writeStatus(ctx, h.record.Status, record)
 	if err != nil {
 		return 0, err

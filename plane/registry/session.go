@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/enrol"
 )
 
@@ -28,6 +29,7 @@ type Session struct {
 
 	// Only the reconciler of the session's key uses these.
 	claimed  bool
+	herded   bool
 	settled  time.Time
 	sentBoot [sha256.Size]byte
 	standing *onboardingv1.Standing
@@ -58,9 +60,9 @@ type Ending struct {
 	LastHeard time.Time
 }
 
-func newSession(a Arrival) *Session {
+func newSession(enrollment *onboarding.Enrollment, hello *onboardingv1.Hello, source netip.Addr, state *onboardingv1.HostState) *Session {
 	return &Session{
-		key: enrol.HostKey(a.Enrollment), enrollment: a.Enrollment.Name, hello: a.Hello, source: a.Source, state: a.State,
+		key: enrol.HostKey(enrollment), enrollment: enrollment.Name, hello: hello, source: source, state: state,
 		since: time.Now().Truncate(time.Microsecond), pending: make(chan struct{}, 1), reports: newReportLimit(),
 	}
 }
