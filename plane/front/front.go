@@ -96,16 +96,27 @@ func (f *Front) sort(ctx context.Context, raw net.Conn) {
 func (f *Front) secure(ctx context.Context, raw net.Conn) net.Conn {
 	paced := &pacedConn{Conn: raw}
 	defer paced.endTurn()
+	awaitTurn := func() (err error) {
+		if paced.end != nil {
+			return nil
+		}
+		if paced.end, err = f.turns.take(ctx); err != nil {
+			// An alert would read as a fault of the certificate.
+			_ = raw.Close()
+		}
+		return err
+	}
 	secured := tls.Server(paced, &tls.Config{
 		// gRPC clients offer h2 alone, so any other client gets HTTP/1.1.
-		GetCertificate: f.certificate, NextProtos: []string{"http/1.1", "h2"}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true,
+		NextProtos: []string{"http/1.1", "h2"}, MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true,
 		// This comes between the peer's whole hello and any cryptography.
-		GetConfigForClient: func(*tls.ClientHelloInfo) (same *tls.Config, err error) {
-			if paced.end, err = f.turns.take(ctx); err != nil {
-				// An alert would read as a fault of the certificate.
-				_ = raw.Close()
+		GetConfigForClient: func(*tls.ClientHelloInfo) (same *tls.Config, err error) { return same, awaitTurn() },
+		// A peer that was asked for a second hello has used up its turn.
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if err := awaitTurn(); err != nil {
+				return nil, err
 			}
-			return same, err
+			return f.certificate(hello)
 		},
 	})
 	_ = secured.HandshakeContext(context.WithoutCancel(ctx))

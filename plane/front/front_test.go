@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/binary"
 	"io"
 	"net"
 	"runtime"
@@ -114,6 +115,51 @@ func TestHandshakesTakeTurnsNewestFirstAndNoPeerHoldsOne(t *testing.T) {
 		}
 		if want := []string{"first", "newer", "older"}; !slices.Equal(order, want) || time.Since(start) != 0 {
 			t.Errorf("the turns went to %v in %s, want %v at once", order, time.Since(start), want)
+		}
+	})
+}
+
+// clientHello is a TLS 1.3 record that offers X25519 and Ed25519, with key shares that may be none.
+func clientHello(shares []byte) []byte {
+	sized := func(body ...byte) []byte {
+		return append(binary.BigEndian.AppendUint16(nil, uint16(len(body))), body...)
+	}
+	extension := func(id byte, body ...byte) []byte { return append([]byte{0, id}, sized(body...)...) }
+	const versions, groups, signatures, keyShares = 43, 10, 13, 51
+	extensions := slices.Concat(extension(versions, 2, 3, 4), extension(groups, sized(0, 29)...), extension(signatures, sized(8, 7)...), extension(keyShares, sized(shares...)...))
+	hello := slices.Concat([]byte{3, 3}, make([]byte, 32), []byte{0}, sized(0x13, 1), []byte{1, 0}, sized(extensions...))
+	return append([]byte{22, 3, 3}, sized(append([]byte{1, 0}, sized(hello...)...)...)...)
+}
+
+func TestASecondHelloWaitsForAnotherTurn(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	share := slices.Concat([]byte{0, 29, 0, 32, 9}, make([]byte, 31))
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		listener, computing, finish := make(pipes), make(chan struct{}, 2), make(chan struct{})
+		go front.New(listener, func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			computing <- struct{}{}
+			<-finish
+			return nil, io.EOF
+		}).Serve(ctx)
+		greet := func(shares []byte) net.Conn {
+			near, far := net.Pipe()
+			listener <- far
+			go func() { _, _ = io.Copy(io.Discard, near) }()
+			_, _ = near.Write(clientHello(shares))
+			synctest.Wait()
+			return near
+		}
+		twice := greet(nil)
+		greet(share)
+		_, _ = twice.Write(clientHello(share))
+		if synctest.Wait(); len(computing) != 1 {
+			t.Errorf("%d handshakes share one turn", len(computing))
+		}
+		close(finish)
+		if synctest.Wait(); len(computing) != 2 {
+			t.Errorf("%d of 2 handshakes got a turn", len(computing))
 		}
 	})
 }
