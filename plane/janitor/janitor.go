@@ -60,7 +60,7 @@ type host struct {
 	enrollment *onboarding.Enrollment
 	// linked is true for a host that is back, though after an outage its record may wait behind thousands.
 	linked bool
-	// orphaned is true for one that is not, and whose record names a link that a dead replica held.
+	// orphaned is true for one whose record names a link that a dead replica held.
 	orphaned bool
 }
 
@@ -122,7 +122,7 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 			delete(absent, key)
 		}
 	}
-	j.comeback.note(groups, now)
+	j.comeback.note(groups, j.Timers, now)
 
 	var writes errgroup.Group
 	writes.SetLimit(writers)
@@ -163,8 +163,7 @@ func (j *Janitor) sweepGroup(ctx context.Context, group types.NamespacedName, ho
 	for i, action := range j.Timers.sweep(members, awake, j.braked[group], now) {
 		h := hosts[i]
 		switch {
-		// Hosts first get a while to move to another replica, which saves a write.
-		case h.orphaned && now.Sub(j.comeback.since(awake)) > j.Timers.LostAfter/2:
+		case j.comeback.overdue(h, j.Timers, awake, now):
 			write(func() error { return j.disconnect(ctx, h.record.DeepCopy(), now) })
 		case action == hold:
 			held++
@@ -181,7 +180,7 @@ func (j *Janitor) sweepGroup(ctx context.Context, group types.NamespacedName, ho
 
 func (j *Janitor) host(record *registration.WorkloadAutoRegistration, enrollment *onboarding.Enrollment) host {
 	link, linked := record.Status.ActiveAgentConnection, j.Linked(record)
-	orphaned := !linked && link != nil && (link.Since == nil || !j.Replica.MayHold(link.ConnectedTo, link.Since.Time))
+	orphaned := link != nil && (link.Since == nil || !j.Replica.MayHold(link.ConnectedTo, link.Since.Time))
 	return host{record: record, enrollment: enrollment, linked: linked, orphaned: orphaned}
 }
 

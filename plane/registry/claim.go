@@ -32,6 +32,10 @@ func (r *Registry) holds(session *Session, record *registration.WorkloadAutoRegi
 	return link != nil && link.ConnectedTo == r.Replica.Name() && link.Since != nil && link.Since.Time.Equal(session.since)
 }
 
+func (r *Registry) ofDeadReplica(link *registration.AgentConnection) bool {
+	return link != nil && link.Since != nil && !r.Replica.MayHold(link.ConnectedTo, link.Since.Time)
+}
+
 // claimable returns the registration that a session may write, which is empty if there is none.
 func (r *Registry) claimable(ctx context.Context, session *Session, identity registration.Identity) (*registration.WorkloadAutoRegistration, error) {
 	record := new(registration.WorkloadAutoRegistration)
@@ -98,9 +102,9 @@ func (r *Registry) release(ctx context.Context, session *Session, ending Ending)
 	if _, err := kube.Find(ctx, r.Cluster, session.key, record); err != nil {
 		return err
 	}
-	// The link on record may also be an earlier one that this session displaced.
+	// The link on record may also be an earlier one that this session displaced, or was waiting to.
 	link := record.Status.ActiveAgentConnection
-	if link == nil || link.ConnectedTo != r.Replica.Name() {
+	if link == nil || link.ConnectedTo != r.Replica.Name() && (!session.herded || !r.ofDeadReplica(link)) {
 		return nil
 	}
 	reason, message := "ConnectionClosed", "the link was closed"

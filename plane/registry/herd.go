@@ -67,7 +67,6 @@ func (h *herd) flush() {
 
 // onlyLinkChanged reports whether a status has no news but that its host has moved from a dead replica.
 func (r *Registry) onlyLinkChanged(read, next registration.Status) bool {
-	old := read.ActiveAgentConnection
-	next.ActiveAgentConnection = old
-	return old != nil && old.Since != nil && !r.Replica.MayHold(old.ConnectedTo, old.Since.Time) && equality.Semantic.DeepEqual(read, next)
+	next.ActiveAgentConnection = read.ActiveAgentConnection
+	return r.ofDeadReplica(read.ActiveAgentConnection) && equality.Semantic.DeepEqual(read, next)
 }

@@ -31,8 +31,10 @@ const (
 // newReportLimit bounds how often a host can go ahead of others.
 func newReportLimit() *rate.Limiter { return rate.NewLimiter(rate.Every(5*time.Second), 10) }
 
-func (r *Registry) enqueue(key types.NamespacedName, priority int) {
-	r.queue.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, reconcile.Request{NamespacedName: key})
+func (r *Registry) enqueue(key types.NamespacedName, priority int) { r.enqueueAfter(key, priority, 0) }
+
+func (r *Registry) enqueueAfter(key types.NamespacedName, priority int, wait time.Duration) {
+	r.queue.AddWithOpts(priorityqueue.AddOpts{Priority: &priority, After: wait}, reconcile.Request{NamespacedName: key})
 }
 
 func reportPriority(before, after *onboardingv1.HostState, withinLimit bool) int {

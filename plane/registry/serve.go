@@ -158,7 +158,8 @@ func (r *Registry) register(ctx context.Context, h *hostView) (again time.Durati
 	if objection != nil {
 		again = recheck
 	} else if wait := h.settling(); wait > 0 {
-		return wait, nil
+		r.enqueueAfter(h.session.key, priorityNew, wait)
+		return again, nil
 	}
 	wrote, err := r.writeSpec(ctx, h.record, record)
 	if err != nil {
