@@ -12,7 +12,7 @@ import (
 // applyLive takes over all that needs no restart of the sidecar.
 func (m *Machine) applyLive(f Facts) {
 	active := m.Sidecars.Active
-	if active == nil {
+	if active == nil || f.Roots == nil && f.Offer == nil {
 		return
 	}
 	config := proto.CloneOf(active.Config.BootConfig)
