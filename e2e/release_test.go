@@ -65,11 +65,13 @@ func TestMakePackagesIsReproducibleForBothArchitectures(t *testing.T) {
 
 func TestBinariesFromACloneRunTheMainJob(t *testing.T) {
 	t.Parallel()
-	clone, bin := cloneCheckout(t), t.TempDir()
+	programs.Need(t, "make")
+	clone, bin := cloneCheckout(t), filepath.Join(t.TempDir(), "bin")
 	built, err := binaries()
 	programs.Check(t, err)
-	_, err = programs.Output(exec.CommandContext(t.Context(), "go", "build", "-C", clone, "-ldflags=-s -w", "-o", bin, "./cmd/..."))
+	_, err = programs.Output(exec.CommandContext(t.Context(), "make", "-C", clone, "build"))
 	programs.Check(t, err)
+	programs.Check(t, os.Rename(filepath.Join(clone, "bin"), bin))
 	// The binaries must need nothing from their source.
 	programs.Check(t, os.RemoveAll(clone))
 	built.Agent, built.Plane = filepath.Join(bin, "onboarding-agent"), filepath.Join(bin, "onboarding-plane")
