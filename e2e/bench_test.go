@@ -19,7 +19,8 @@ func TestBenchmarkRunsSmall(t *testing.T) {
 		got[figure.Key] = figure.Value
 	}
 	for key := range strings.FieldsSeq(`join_ratio restart_ratio first_request_ratio withdraw_ms agent_rss_mib agent_binary_mb agent_idle_cpu_percent
-		hosts_held plane_kib_per_host join_burst_ratio idle_writes_per_host reconnect_s reconnect_recorded_s growth_ratio install_s cloud_init_s tunnel_mb_per_s tunnel_kib_per_host`) {
+		hosts_held plane_kib_per_host join_burst_ratio idle_writes_per_host reconnect_s reconnect_recorded_s growth_ratio growth_gross_ratio
+		install_s cloud_init_s tunnel_mb_per_s tunnel_kib_per_host`) {
 		if _, found := got[key]; !found {
 			t.Errorf("there is no %s", key)
 		}

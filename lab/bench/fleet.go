@@ -100,8 +100,8 @@ func (b *bench) fleet() {
 		b.t.Logf("%d hosts: the last %d took %.1f s, and %.2f ms of the plane's CPU each", joined+b.Burst, b.Burst, took.Seconds(), gross[len(gross)-1])
 	}
 	b.recordRatio("join_burst_ratio", "joins a second", ours, bare)
-	b.record("growth_ratio", cpu[len(cpu)-1]/cpu[0], "%.1f ÷ %.1f ms of CPU a join; %.1f ÷ %.1f with the heartbeats of the other hosts",
-		cpu[len(cpu)-1], cpu[0], gross[len(gross)-1], gross[0])
+	b.record("growth_ratio", cpu[len(cpu)-1]/cpu[0], "%.1f ÷ %.1f ms of CPU a join", cpu[len(cpu)-1], cpu[0])
+	b.record("growth_gross_ratio", gross[len(gross)-1]/gross[0], "%.1f ÷ %.1f ms, with the heartbeats of the other hosts", gross[len(gross)-1], gross[0])
 
 	// istiod writes to hold its elections, and the API server's metrics do not say who wrote.
 	time.Sleep(b.Quiet / 12)
