@@ -321,4 +321,12 @@ func TestRolloutNamesAMissingArchitectureAndAWrongDigest(t *testing.T) {
 	if after := entryVersions(m); !maps.Equal(entries, after) {
 		t.Errorf("the entry was written: %v became %v", entries, after)
 	}
+	m.Eventually("a status that follows an edit to wait for the plane", func() error {
+		plane.Run("rollout", "pause", m.Namespace+"/sidecars")
+		plane.Run("rollout", "resume", m.Namespace+"/sidecars")
+		if out, _ := plane.Try("rollout", "status", m.Namespace+"/sidecars"); !strings.Contains(out, string(onboarding.RolloutBlocked)) {
+			return fmt.Errorf("it said %q", out)
+		}
+		return nil
+	})
 }

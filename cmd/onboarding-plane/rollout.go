@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
@@ -98,22 +99,30 @@ func newRolloutStatusCommand(flags *clusterFlags) *cobra.Command {
 	return cmd
 }
 
+// verdictWait is how long a status waits for the plane to see an edit.
+const verdictWait = 3 * time.Second
+
 // listRollouts returns the rollout of a name, or all for the zero name.
 func listRollouts(ctx context.Context, cluster client.Reader, name types.NamespacedName) ([]listedRollout, error) {
 	var all onboarding.SidecarRolloutList
-	if err := cluster.List(ctx, &all, client.InNamespace(name.Namespace)); err != nil {
-		return nil, fmt.Errorf("cannot list the rollouts: %w", err)
+	unseen := func(item onboarding.SidecarRollout) bool { return item.Status.ObservedGeneration != item.Generation }
+	for deadline := time.Now().Add(verdictWait); ; time.Sleep(100 * time.Millisecond) {
+		if err := cluster.List(ctx, &all, client.InNamespace(name.Namespace)); err != nil {
+			return nil, fmt.Errorf("cannot list the rollouts: %w", err)
+		}
+		all.Items = slices.DeleteFunc(all.Items, func(item onboarding.SidecarRollout) bool { return name.Name != "" && name.Name != item.Name })
+		if !slices.ContainsFunc(all.Items, unseen) || time.Now().After(deadline) {
+			break
+		}
 	}
 	rollouts := []listedRollout{}
 	for _, item := range all.Items {
-		if item.Status.ObservedGeneration != item.Generation {
+		if unseen(item) {
 			item.Status = onboarding.SidecarRolloutStatus{RolloutProgress: onboarding.RolloutProgress{
 				Phase: onboarding.RolloutProgressing, Message: "the plane has yet to see the last change",
 			}}
 		}
-		if name.Name == "" || name.Name == item.Name {
-			rollouts = append(rollouts, listedRollout{Namespace: item.Namespace, Name: item.Name, SidecarRolloutStatus: item.Status})
-		}
+		rollouts = append(rollouts, listedRollout{Namespace: item.Namespace, Name: item.Name, SidecarRolloutStatus: item.Status})
 	}
 	if name.Name != "" && len(rollouts) == 0 {
 		return nil, fmt.Errorf("SidecarRollout %s does not exist; leave the name out to see those that do", name)
