@@ -27,6 +27,8 @@ func (r Report) WriteBundle(ctx context.Context, out io.Writer) error {
 	defer cancel()
 	journal, _ := exec.CommandContext(ctx, "journalctl", "--no-pager", "--lines=2000", "--output=short-iso-precise",
 		"--unit="+systemd.AgentUnit, "--unit="+systemd.SidecarUnit).Output()
+	// A daemon that was given flags or variables of its own may differ.
+	settings = append([]byte("# As read with doctor's own flags and environment.\n"), settings...)
 
 	compressed := gzip.NewWriter(out)
 	archive := tar.NewWriter(compressed)

@@ -60,7 +60,7 @@ func newBrakeCommand(flags *clusterFlags) *cobra.Command {
 			}
 			released, err := all.ReleaseBrake(cmd.Context(), group)
 			if err == nil {
-				fmt.Fprintf(cmd.OutOrStdout(), "Released %d host(s) of %s.\n", released, group)
+				fmt.Fprintf(cmd.OutOrStdout(), "Released %d host(s) of %s. Each goes once its own timer has run out.\n", released, group)
 			}
 			return err
 		},
