@@ -3,6 +3,7 @@ package programs
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
@@ -32,4 +33,17 @@ func Build(ctx context.Context, command string, race bool) (string, error) {
 		return "", fmt.Errorf("cannot build %s: %w", command, err)
 	}
 	return binary, nil
+}
+
+// Make runs make in a directory. It passes on none of the variables of a make that started the lab.
+func Make(ctx context.Context, dir string, args ...string) error {
+	program, err := Find(ctx, "make")
+	if err != nil {
+		return err
+	}
+	defer showProgress("running make " + args[0])()
+	cmd := exec.CommandContext(ctx, program, append([]string{"-C", dir}, args...)...)
+	cmd.Env = append(os.Environ(), "MAKEFLAGS=")
+	_, err = Output(cmd)
+	return err
 }
