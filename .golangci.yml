@@ -2,6 +2,7 @@ version: "2"
 run:
   timeout: 20m
   allow-serial-runners: true
+  build-tags: [long]
 linters:
   default: standard
   enable:

@@ -7,13 +7,13 @@ CRDS := packaging/helm/onboarding-plane/definitions
 # $(call tool,NAME) is the path of a pinned tool, which is built on first use.
 tool = "$$(go run ./lab/cmd/find $(1))"
 
-.PHONY: build lint generate check-generated test demo chaos bench lab-up lab-down clean
+.PHONY: build lint generate check-generated unit test test-long demo chaos bench lab-up lab-down clean
 
 build:
 	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/...
 
 lint:
-	go vet ./...
+	go vet -tags long ./...
 	$(call tool,golangci-lint) run ./...
 
 generate:
@@ -27,10 +27,22 @@ check-generated:
 	@$(MAKE) --no-print-directory generate
 	@$(generated) | diff .lab/generated - || { echo 'These generated files were stale. They are current now: commit them.'; exit 1; }
 
+# With -short, a test that needs the lab skips.
+unit:
+	go test -short $(TESTFLAGS) $$(go list ./... | grep -v /e2e)
+
 # -count=1 because Go's test cache cannot see the programs that tests run. Scenarios mostly wait, so four fit two cores.
+LAB_TEST := go test -count=1 -timeout 60m -parallel 4
+
+# The cluster with pods gets the machine to itself. It runs the binaries that users get, which have no race detector.
 test:
-	@go run ./lab/cmd/find etcd kube-apiserver helm pilot-agent pilot-discovery > /dev/null
-	go test -count=1 -timeout 60m -parallel 4 $(TESTFLAGS) ./...
+	@go run ./lab/cmd/find etcd kube-apiserver helm envoy pilot-agent pilot-discovery > /dev/null
+	$(LAB_TEST) $(TESTFLAGS) $$(go list ./... | grep -v /e2e/pods)
+	$(LAB_TEST) $(filter-out -race,$(TESTFLAGS)) ./e2e/pods
+
+# The tests that are too long for CI have the build tag "long", and names that start with TestLong.
+test-long:
+	$(LAB_TEST) -p 1 -tags long -run '^TestLong' $(TESTFLAGS) ./e2e/...
 
 demo:
 	@go run ./lab/cmd/lab demo

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"mesh.internal/onboarding/lab"
-	"mesh.internal/onboarding/lab/report"
+	"mesh.internal/onboarding/lab/envoy"
 )
 
 // clutter gives a machine addresses that no other machine can reach.
@@ -25,7 +25,7 @@ func (s *site) awaitAddress(host *lab.Host, registered, local string) {
 		}
 		return nil
 	})
-	awaitProxy(s.Mesh, host, "address "+local, func(p report.Proxy) bool { return strings.Contains(p.Node, "~"+local+"~") && len(p.Listeners) > 0 })
+	awaitProxy(s.Mesh, host, "address "+local, func(p envoy.Config) bool { return strings.Contains(p.Node, "~"+local+"~") && len(p.Listeners) > 0 })
 	host.AwaitServing()
 }
 
@@ -34,6 +34,7 @@ func TestAddressIsChosenAndFollowed(t *testing.T) {
 	s.AddGroup("app", lab.Transparent)
 	plane, vm := s.startPlane("10.64.0.1:15443"), s.addMachine()
 	vm.Shell(clutter + "ip link add backup0 up type veth peer name peer0; ip link set peer0 up; ip address add 10.0.9.2/24 dev backup0")
+	s.answer(vm.Namespace, fmt.Sprint("0.0.0.0:", s.AppPort))
 	host := vm.start(lab.HostOptions{Token: plane.Token("app")})
 	s.awaitAddress(host, vm.address, vm.address)
 	uid := host.Registration().UID
@@ -46,7 +47,7 @@ func TestAddressIsChosenAndFollowed(t *testing.T) {
 	expectMoved := func(from string) {
 		t.Helper()
 		s.awaitAddress(host, vm.address, vm.address)
-		s.expectAnswer(s.router, vm.at(s.AppPort), byInbound)
+		s.expectRoute(s.router, vm.at(s.AppPort), viaInbound)
 		registrations := s.Registrations()
 		if said := fmt.Sprintf("%+v", registrations[0].Spec); len(registrations) != 1 || len(s.Entries()) != 1 || registrations[0].UID != uid ||
 			!strings.Contains(said, vm.address) || strings.Contains(said, from) {
@@ -77,12 +78,14 @@ func TestIPv6OnlyHost(t *testing.T) {
 	s.AddGroup("app", lab.Transparent)
 	plane, vm := s.startPlane("[fd40::1]:15443"), s.addIPv6Machine()
 	vm.Shell(clutter)
+	s.answer(vm.Namespace, vm.at(s.AppPort))
+	s.answer(s.router, "[fd40::9]:80")
 	const state = "nft list ruleset; ip address show dev lo"
 	before := vm.Shell(state)
 	host := vm.start(lab.HostOptions{Token: plane.Token("app")})
 	s.awaitAddress(host, vm.address, vm.address)
-	s.expectAnswer(s.router, vm.at(s.AppPort), byInbound)
-	s.expectAnswer(vm.Namespace, "[fd40::9]:80", byOutbound)
+	s.expectRoute(s.router, vm.at(s.AppPort), viaInbound)
+	s.expectRoute(vm.Namespace, "[fd40::9]:80", viaOutbound)
 	if now := vm.Shell(state); !strings.Contains(now, "inet6 ::6/128") {
 		t.Errorf("Envoy has no address from which to dial the application:\n%s", now)
 	}
@@ -95,17 +98,9 @@ func TestIPv6OnlyHost(t *testing.T) {
 func TestConnectedOverInternetInEachMode(t *testing.T) {
 	s := newSite(t, newMesh(t))
 	s.AddGroup("transparent", lab.Transparent)
-	s.AddGroup("explicit", lab.Explicit)
+	s.AddExplicitGroup("explicit")
 	s.AddGroup("proxyless", lab.Proxyless, s.EchoProbe())
 	s.AddGroup("client", lab.Proxyless)
-	s.Apply(fmt.Sprintf(`
-apiVersion: networking.istio.io/v1
-kind: Sidecar
-metadata: {name: explicit}
-spec:
-  workloadSelector: {labels: {app: explicit}}
-  ingress: [{port: {number: %d, protocol: GRPC, name: grpc}, defaultEndpoint: "127.0.0.1:9080"}]
-  egress: [{bind: 127.0.0.2, port: {number: %[1]d, protocol: GRPC, name: grpc}, hosts: ["./*"]}]`, s.AppPort))
 	plane := s.startPlane("10.64.0.1:15443")
 	s.router.Shell("nft 'add table ip cloud; add chain ip cloud nat { type nat hook prerouting priority -100; }'")
 
@@ -129,14 +124,15 @@ echo '{"host": {"addresses": [{"ip": %q, "type": "VPC"}, {"ip": %q, "type": "INT
 	caller := callerVM.start(lab.HostOptions{Token: plane.Token("client")})
 
 	s.awaitAddress(transparent, "203.0.113.1", "203.0.113.1")
-	got, err := answerer(callerVM.Namespace, fmt.Sprint("203.0.113.1:", s.AppPort))
-	if want := (report.Captured{Listener: byInbound, Destination: transparentVM.at(s.AppPort)}); got != want {
-		t.Errorf("a call to the public address gave %+v, %v; want %+v", got, err, want)
+	s.answer(transparentVM.Namespace, transparentVM.at(s.AppPort))
+	took, arrived, err := s.routeOf(callerVM.Namespace, fmt.Sprint("203.0.113.1:", s.AppPort))
+	if took != viaInbound || arrived != transparentVM.at(s.AppPort) {
+		t.Errorf("a call to the public address went %s, and arrived at %s: %v", took, arrived, err)
 	}
-	awaitProxy(s.Mesh, transparent, "the application's port", func(p report.Proxy) bool { return slices.Contains(p.InboundPorts, uint32(s.AppPort)) })
+	awaitProxy(s.Mesh, transparent, "the application's port", func(p envoy.Config) bool { return slices.Contains(p.InboundPorts, s.AppPort) })
 
 	s.awaitAddress(explicit, "203.0.113.2", explicitVM.address)
-	awaitProxy(s.Mesh, explicit, "listeners that it can bind", func(p report.Proxy) bool {
+	awaitProxy(s.Mesh, explicit, "listeners that it can bind", func(p envoy.Config) bool {
 		return slices.Contains(p.Listeners, fmt.Sprint(explicitVM.address, "_", s.AppPort)) && slices.Contains(p.Listeners, fmt.Sprint("127.0.0.2_", s.AppPort))
 	})
 

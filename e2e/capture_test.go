@@ -29,23 +29,23 @@ func TestTransparentHostFromJoiningToLeaving(t *testing.T) {
 	s.AddGroup("app", lab.Transparent, ssh, annotation(excludedPorts, "2049"))
 	ledger := addClusterService(s.Mesh, "ledger")
 	plane, vm := s.startPlane("10.64.0.1:15443"), s.addMachine()
-	answer(vm.Namespace, vm.at(s.AppPort), vm.at(22), vm.at(9000), vm.at(9001))
-	answer(s.router, "10.64.0.9:53", "10.64.0.9:80", "10.64.0.9:2049", "10.64.0.9:3260", "10.64.0.1:80")
+	s.answer(vm.Namespace, vm.at(s.AppPort), vm.at(22), vm.at(9000), vm.at(9001))
+	s.answer(s.router, "10.64.0.9:53", "10.64.0.9:80", "10.64.0.9:2049", "10.64.0.9:3260", "10.64.0.1:80")
 	vm.Shell("iptables -t nat -A POSTROUTING -s 172.17.0.0/16 -j MASQUERADE; nft 'add table inet theirs; add chain inet theirs c'")
 	untouched := vm.Firewall()
 	host := vm.start(lab.HostOptions{Token: plane.Token("app"), AgentConfig: "capture: {excludeInboundPorts: [9000], excludeOutboundPorts: [3260]}"})
 
-	expectTraffic := func(inbound, outbound string) {
+	expectTraffic := func(inbound, outbound route) {
 		t.Helper()
-		s.expectAnswer(s.router, vm.at(s.AppPort), inbound)
-		s.expectAnswer(vm.Namespace, "10.64.0.9:80", outbound)
+		s.expectRoute(s.router, vm.at(s.AppPort), inbound)
+		s.expectRoute(vm.Namespace, "10.64.0.9:80", outbound)
 		// The agent reaches this address uncaptured, but root's other programs do not.
-		s.expectAnswer(vm.Namespace, "10.64.0.1:80", outbound)
+		s.expectRoute(vm.Namespace, "10.64.0.1:80", outbound)
 		for _, port := range []int{22, 9000, 9001} {
-			s.expectAnswer(s.router, vm.at(port), byListener)
+			s.expectRoute(s.router, vm.at(port), direct)
 		}
 		for _, port := range []string{"53", "2049", "3260"} {
-			s.expectAnswer(vm.Namespace, "10.64.0.9:"+port, byListener)
+			s.expectRoute(vm.Namespace, "10.64.0.9:"+port, direct)
 		}
 	}
 	expectFirewall := func(want string) {
@@ -62,7 +62,7 @@ func TestTransparentHostFromJoiningToLeaving(t *testing.T) {
 		}
 	}
 	host.AwaitServing()
-	expectTraffic(byInbound, byOutbound)
+	expectTraffic(viaInbound, viaOutbound)
 	host.Await("to say that SSH is spared", warns("port 22 is not captured"))
 	s.awaitName(host, ledger, "ledger")
 	capturing := vm.Firewall()
@@ -76,23 +76,23 @@ func TestTransparentHostFromJoiningToLeaving(t *testing.T) {
 
 	t.Log("a change of settings replaces the rules")
 	s.AddGroup("app", lab.Transparent, ssh, annotation(excludedPorts, "80"))
-	s.awaitAnswer(vm.Namespace, "10.64.0.9:80", byListener)
-	s.expectAnswer(vm.Namespace, "10.64.0.9:2049", byOutbound)
+	s.awaitRoute(vm.Namespace, "10.64.0.9:80", direct)
+	s.expectRoute(vm.Namespace, "10.64.0.9:2049", viaOutbound)
 	s.AddGroup("app", lab.Transparent, ssh, annotation(excludedPorts, "2049"))
-	s.awaitAnswer(vm.Namespace, "10.64.0.9:80", byOutbound)
+	s.awaitRoute(vm.Namespace, "10.64.0.9:80", viaOutbound)
 	expectFirewall(capturing)
 
 	t.Log("with agent and sidecar dead, captured ports are closed and the rest work")
 	host.KillAll()
-	expectTraffic(byNobody, byNobody)
+	expectTraffic(refused, refused)
 	s.awaitName(host, ledger, "ledger")
 
 	t.Log("after a boot, the inbound ports are closed before the plane answers")
 	vm.Shell("nft 'delete table ip onboarding-agent; delete table ip6 onboarding-agent'")
 	plane.Balancer.Refuse()
 	s.Check(host.Start(t.Context()))
-	s.awaitAnswer(s.router, vm.at(s.AppPort), byNobody)
-	expectTraffic(byNobody, byListener)
+	s.awaitRoute(s.router, vm.at(s.AppPort), refused)
+	expectTraffic(refused, direct)
 	plane.Balancer.Restore()
 	host.AwaitServing()
 	expectFirewall(capturing)
@@ -106,7 +106,7 @@ func TestTransparentHostFromJoiningToLeaving(t *testing.T) {
 
 	t.Log("nor does leaving, after kill -9 and a restart")
 	host.Kill()
-	expectTraffic(byInbound, byOutbound)
+	expectTraffic(viaInbound, viaOutbound)
 	s.Check(host.Start(t.Context()))
 	host.AwaitServing()
 	expectFirewall(capturing)
@@ -138,7 +138,7 @@ func TestHostThatCannotCaptureIsOfferedExplicitMode(t *testing.T) {
 		return nil
 	})
 
-	s.AddGroup("app", lab.Explicit)
+	s.AddExplicitGroup("app")
 	host.AwaitServing()
 	s.awaitName(host, "127.0.0.2", "app")
 	if rules := vm.Firewall(); rules != "" {

@@ -7,7 +7,9 @@ import (
 	"mesh.internal/onboarding/lab/cluster"
 )
 
-func TestOneFaultOfEachKindFailsNoRequest(t *testing.T) {
+func TestOneShortFaultOfEachKindFailsNoRequest(t *testing.T) {
 	m := newPrivateMesh(t, cluster.IstiodOptions{})
-	t.Log(chaos.Run(t, m, chaos.Options{Seed: 1, Faults: len(chaos.Kinds())}))
+	result := chaos.Run(t, m, chaos.Options{Seed: 1, Faults: len(chaos.Kinds()), ShortOnly: true})
+	t.Log(result)
+	m.Check(result.Clean())
 }

@@ -45,7 +45,7 @@ func TestNewMeshRootsReachARunningSidecar(t *testing.T) {
 	m.Check(errors.Join(oldErr, nextErr))
 	m.Check(m.PlugInCA(old))
 	m.Check(m.Istiod.Restart(t.Context()))
-	m.AddGroup("web", lab.Explicit)
+	m.AddExplicitGroup("web")
 	host := m.StartPlane(lab.PlaneOptions{}).Join("web")
 	before := host.AwaitServing().Sidecar.PID
 
@@ -69,7 +69,7 @@ func TestGroupChoosesItsRevision(t *testing.T) {
 	m := newPrivateMesh(t, cluster.IstiodOptions{})
 	canary, err := m.StartIstiod(t.Context(), cluster.IstiodOptions{Revision: "canary"})
 	m.Check(err)
-	m.AddGroup("web", lab.Explicit, "metadata: {labels: {istio.io/rev: canary}}")
+	m.AddExplicitGroup("web", "metadata: {labels: {istio.io/rev: canary}}")
 	// Only the canary can give the host a certificate and a configuration.
 	m.Istiod.Kill()
 	m.StartPlane(lab.PlaneOptions{Istiods: []*cluster.Istiod{m.Istiod, canary}}).Join("web").AwaitServing()

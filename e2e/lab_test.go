@@ -13,7 +13,7 @@ import (
 	"mesh.internal/onboarding/lab/programs"
 )
 
-// demoCommand is what make demo runs, with a temporary directory of its own.
+// demoCommand is what make demo runs without root, with a temporary directory of its own.
 func demoCommand(t *testing.T) (demo *exec.Cmd, tmp string) {
 	t.Helper()
 	t.Parallel()
@@ -28,7 +28,7 @@ func demoCommand(t *testing.T) (demo *exec.Cmd, tmp string) {
 	group, err := process.NewGroup(t.Context())
 	programs.Check(t, err)
 	t.Cleanup(func() { programs.Check(t, group.Close()) })
-	demo = exec.CommandContext(t.Context(), path, "demo")
+	demo = exec.CommandContext(t.Context(), path, "demo", "-no-pods")
 	demo.Env = append(os.Environ(), "TMPDIR="+group.Dir,
 		"ONBOARDING_LAB_ONBOARDING_AGENT="+built.Agent, "ONBOARDING_LAB_ONBOARDING_PLANE="+built.Plane)
 	return demo, group.Dir
@@ -55,8 +55,9 @@ func TestDemo(t *testing.T) {
 	programs.Check(t, err)
 	for _, want := range []string{
 		"AGENT CONNECTED",
-		"the client saw spiffe://cluster.local/ns/demo/sa/server",
-		"the server saw spiffe://cluster.local/ns/demo/sa/client",
+		"caller spiffe://cluster.local/ns/demo/sa/web\n         server spiffe://cluster.local/ns/demo/sa/ledger",
+		"403 RBAC: access denied",
+		"caller spiffe://cluster.local/ns/demo/sa/ledger\n         server spiffe://cluster.local/ns/demo/sa/web",
 	} {
 		if !strings.Contains(screen, want) {
 			t.Errorf("the demo did not print %q:\n%s", want, screen)

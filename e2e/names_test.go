@@ -53,7 +53,7 @@ func TestResolversAndSSHOutlastTheSidecar(t *testing.T) {
 
 func TestHostFollowsAGatewayWhoseAddressChanges(t *testing.T) {
 	s := newSite(t, newMesh(t))
-	s.AddGroup("app", lab.Explicit, "template: {network: west}")
+	s.AddExplicitGroup("app", "template: {network: west}")
 	plane := s.StartPlane(lab.PlaneOptions{Direct: true, Istiods: []*cluster.Istiod{{Address: "gateway.invalid:15012"}}, Flags: []string{"--advertise", "gateway.invalid:15443"}})
 	names := filepath.Join(s.Processes.Dir, "names")
 	moveTo := func(address string) []*balancer.Balancer {

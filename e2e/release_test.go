@@ -26,22 +26,23 @@ func cloneCheckout(t *testing.T) string {
 	return clone
 }
 
+func runIn(t *testing.T, dir, script string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "sh", "-ec", script)
+	cmd.Dir = dir
+	out, err := programs.Output(cmd)
+	programs.Check(t, err)
+	return out
+}
+
 func TestMakePackagesIsReproducibleForBothArchitectures(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"make", "dpkg-deb", "rpm"} {
 		programs.Need(t, name)
 	}
 	first, second := cloneCheckout(t), cloneCheckout(t)
-	run := func(dir, script string) string {
-		t.Helper()
-		cmd := exec.CommandContext(t.Context(), "sh", "-ec", script)
-		cmd.Dir = dir
-		out, err := programs.Output(cmd)
-		programs.Check(t, err)
-		return out
-	}
 	const build = "make packages VERSION=v1.2.3 >&2; cd dist; sha256sum --quiet --check SHA256SUMS; cat SHA256SUMS"
-	if sums, again := run(first, build), run(second, "umask 077; "+build); sums != again || strings.Count(sums, "onboarding-agent_1.2.3_") != 4 {
+	if sums, again := runIn(t, first, build), runIn(t, second, "umask 077; "+build); sums != again || strings.Count(sums, "onboarding-agent_1.2.3_") != 4 {
 		t.Errorf("two builds gave\n%s\nand\n%s", sums, again)
 	}
 	for _, want := range []struct {
@@ -49,10 +50,10 @@ func TestMakePackagesIsReproducibleForBothArchitectures(t *testing.T) {
 		machine  elf.Machine
 	}{{"amd64", "x86_64", elf.EM_X86_64}, {"arm64", "aarch64", elf.EM_AARCH64}} {
 		name := "dist/onboarding-agent_1.2.3_" + want.deb
-		if got := run(first, "dpkg-deb --field "+name+".deb Architecture; rpm --dbpath $PWD/rpm -qp --qf %{ARCH} "+name+".rpm"); got != want.deb+"\n"+want.rpm {
+		if got := runIn(t, first, "dpkg-deb --field "+name+".deb Architecture; rpm --dbpath $PWD/rpm -qp --qf %{ARCH} "+name+".rpm"); got != want.deb+"\n"+want.rpm {
 			t.Errorf("the packages for %s are for %q", want.deb, got)
 		}
-		run(first, "dpkg-deb --extract "+name+".deb "+want.deb)
+		runIn(t, first, "dpkg-deb --extract "+name+".deb "+want.deb)
 		binary, err := elf.Open(filepath.Join(first, want.deb, "usr/bin/onboarding-agent"))
 		programs.Check(t, err)
 		dynamic := slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })

@@ -274,7 +274,7 @@ func TestSidecarComesFromTheInjectorsImage(t *testing.T) {
 	}
 	registry.Push(t, "istio/proxyv2:1.40.1", imageregistry.Image(t, runtime.GOARCH, files...))
 	m.Check(m.ConfigureIstio(t.Context(), cluster.IstiodOptions{Hub: registry.Address + "/istio", Tag: "1.40.1"}))
-	m.AddGroup("web", lab.Explicit)
+	m.AddExplicitGroup("web")
 	plane := m.StartPlane(lab.PlaneOptions{Flags: []string{
 		"--sidecar-dir=", "--sidecar-pull-secret=pull", "--sidecar-cache", filepath.Join(m.Processes.Dir, "cache"),
 	}})

@@ -115,7 +115,7 @@ func TestFullDiskIsNamedAndOutlasted(t *testing.T) {
 func TestInstalledSidecarIsUsedInPlace(t *testing.T) {
 	dpkg := programs.Need(t, "dpkg-deb")
 	m := newMesh(t)
-	m.AddGroup("web", lab.Explicit)
+	m.AddExplicitGroup("web")
 	root := filepath.Join(m.Processes.Dir, "image")
 	_, err := programs.Output(exec.CommandContext(t.Context(), dpkg, "--extract", m.Sidecar, root))
 	m.Check(err)

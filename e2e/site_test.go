@@ -1,10 +1,7 @@
 package e2e
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,14 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"mesh.internal/onboarding/lab"
+	"mesh.internal/onboarding/lab/envoy"
 	"mesh.internal/onboarding/lab/netns"
-	"mesh.internal/onboarding/lab/process"
-	"mesh.internal/onboarding/lab/report"
 )
 
 // site is a router with machines around it, each a network namespace. The
@@ -29,6 +23,8 @@ type site struct {
 	t        *testing.T
 	router   *netns.Namespace
 	machines int
+	// calls counts the connections of routeOf.
+	calls int
 }
 
 func newSite(t *testing.T, m *lab.Mesh) *site {
@@ -36,6 +32,8 @@ func newSite(t *testing.T, m *lab.Mesh) *site {
 	s := &site{Mesh: m, t: t, router: netns.New(t)}
 	s.router.Shell(`cd /proc/sys/net; echo 1 >ipv4/ip_forward; echo 1 >ipv6/ip_nonlocal_bind
 		ip route add local 10.64.0.0/16 dev lo; ip route add local fd40::/16 dev lo`)
+	// The router, which calls the machines, is in no mesh.
+	s.Apply(`{apiVersion: security.istio.io/v1, kind: PeerAuthentication, metadata: {name: default}, spec: {mtls: {mode: PERMISSIVE}}}`)
 	return s
 }
 
@@ -101,64 +99,6 @@ func (m *machine) loopback() string {
 
 func (m *machine) at(port int) string { return net.JoinHostPort(m.address, fmt.Sprint(port)) }
 
-// Who answers a connection.
-const (
-	byNobody   = "nobody"
-	byListener = "the listener"
-	byInbound  = "virtualInbound"
-	byOutbound = "virtualOutbound"
-)
-
-// answer listens at each address, and tells every caller that it was not captured.
-func answer(in *netns.Namespace, addresses ...string) {
-	for _, address := range addresses {
-		listener := listenIn(in, address)
-		go func() {
-			for {
-				conn, err := listener.Accept()
-				if err != nil {
-					return
-				}
-				_ = json.NewEncoder(conn).Encode(report.Captured{Listener: byListener, Destination: conn.LocalAddr().String()})
-				conn.Close()
-			}
-		}()
-	}
-}
-
-// answerer says who answers root's connection, and where they think it was going.
-func answerer(from *netns.Namespace, address string) (got report.Captured, err error) {
-	conn, err := from.Dial(&net.Dialer{Timeout: process.Patience}, 0, address)
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		return report.Captured{Listener: byNobody, Destination: address}, nil
-	}
-	if err != nil {
-		return got, err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(process.Patience))
-	err = json.NewDecoder(bufio.NewReader(conn)).Decode(&got)
-	return got, err
-}
-
-func answeredBy(from *netns.Namespace, address, want string) error {
-	got, err := answerer(from, address)
-	if err == nil && got != (report.Captured{Listener: want, Destination: address}) {
-		err = fmt.Errorf("a connection to %s reached %s as one to %s; want %s", address, got.Listener, got.Destination, want)
-	}
-	return err
-}
-
-func (s *site) expectAnswer(from *netns.Namespace, address, want string) {
-	s.t.Helper()
-	s.Check(answeredBy(from, address, want))
-}
-
-func (s *site) awaitAnswer(from *netns.Namespace, address, want string) {
-	s.t.Helper()
-	s.Eventually(want+" to answer", func() error { return answeredBy(from, address, want) })
-}
-
 func (s *site) hostsFile(host *lab.Host) string {
 	s.t.Helper()
 	text, err := os.ReadFile(filepath.Join(host.Dir, "hosts"))
@@ -177,8 +117,8 @@ func (s *site) awaitName(host *lab.Host, address, service string) {
 	})
 }
 
-// awaitProxy waits until the Envoy stand-in has been given something.
-func awaitProxy(m *lab.Mesh, host *lab.Host, what string, given func(report.Proxy) bool) (proxy report.Proxy) {
+// awaitProxy waits until a host's Envoy has been given something.
+func awaitProxy(m *lab.Mesh, host *lab.Host, what string, given func(envoy.Config) bool) (proxy envoy.Config) {
 	m.Eventually(host.Name+"'s proxy to have "+what, func() (err error) {
 		if proxy, err = host.Proxy(); err == nil && !given(proxy) {
 			proxy.Roots = ""

@@ -21,6 +21,7 @@ import (
 
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/cluster"
+	"mesh.internal/onboarding/lab/envoy"
 	"mesh.internal/onboarding/lab/report"
 )
 
@@ -161,14 +162,14 @@ func TestStoppingOneOfTwoHostsFailsNoRequest(t *testing.T) {
 func TestStopWithdrawsThenWaitsThenDrains(t *testing.T) {
 	const delay = 6 * time.Second
 	m := newMesh(t)
-	m.AddGroup("web", lab.Explicit)
+	m.AddExplicitGroup("web")
 	host := m.StartPlane(lab.PlaneOptions{Flags: []string{"--propagation-delay", delay.String()}}).Join("web")
 	host.AwaitServing()
 
 	asked := time.Now()
 	host.Signal(syscall.SIGTERM)
 	m.Eventually("the sidecar to drain or stop", func() error {
-		if proxy, err := host.Proxy(); err == nil && !proxy.Draining {
+		if _, err := host.Proxy(); err == nil && !strings.Contains(host.Log(), "Agent draining Proxy") {
 			return errors.New("it serves")
 		}
 		return nil
@@ -186,27 +187,12 @@ func TestStopWithdrawsThenWaitsThenDrains(t *testing.T) {
 
 func TestEnvoyGetsBootstrapCertificateAndInboundListener(t *testing.T) {
 	m := newMesh(t)
-	m.AddGroup("web", lab.Explicit)
-	// Without capture, only a Sidecar resource gives a proxy an inbound listener.
-	m.Apply(fmt.Sprintf(`
-apiVersion: networking.istio.io/v1
-kind: Sidecar
-metadata: {name: web}
-spec:
-  workloadSelector: {labels: {app: web}}
-  ingress: [{port: {number: %d, protocol: GRPC, name: grpc}, defaultEndpoint: "127.0.0.1:%d"}]`, m.AppPort, m.ControlPort))
+	m.AddExplicitGroup("web")
 	host := m.StartPlane(lab.PlaneOptions{}).Join("web")
-	checkProxy(t, m, host, "web")
-}
-
-// checkProxy checks what the stand-in of a host in group has from istiod. The
-// stand-in would have exited on an invalid bootstrap.
-func checkProxy(t *testing.T, m *lab.Mesh, host *lab.Host, group string) {
-	t.Helper()
 	name := host.AwaitServing().Host
-	var proxy report.Proxy
+	var proxy envoy.Config
 	m.Eventually("an inbound listener", func() (err error) {
-		if proxy, err = host.Proxy(); err == nil && !slices.Equal(proxy.InboundPorts, []uint32{uint32(m.AppPort)}) {
+		if proxy, err = host.Proxy(); err == nil && !slices.Equal(proxy.InboundPorts, []int{m.AppPort}) {
 			return fmt.Errorf("the inbound ports are %v, want %d", proxy.InboundPorts, m.AppPort)
 		}
 		return err
@@ -214,10 +200,10 @@ func checkProxy(t *testing.T, m *lab.Mesh, host *lab.Host, group string) {
 	if want := fmt.Sprintf("sidecar~%s~%s.%[3]s~%[3]s.svc.cluster.local", host.Address, name, m.Namespace); proxy.Node != want {
 		t.Errorf("the bootstrap names node %s, want %s", proxy.Node, want)
 	}
-	if proxy.Identity != m.Identity(group) || !proxy.Expires.After(time.Now()) {
+	if proxy.Identity != m.Identity("web") || !proxy.Expires.After(time.Now()) {
 		t.Errorf("the certificate is for %s until %s", proxy.Identity, proxy.Expires)
 	}
-	if want := fmt.Sprintf("outbound|%d||%s.%s.svc.cluster.local", m.AppPort, group, m.Namespace); !slices.Contains(proxy.Clusters, want) {
+	if want := fmt.Sprintf("outbound|%d||web.%s.svc.cluster.local", m.AppPort, m.Namespace); !slices.Contains(proxy.Clusters, want) {
 		t.Errorf("the clusters %v lack %s", proxy.Clusters, want)
 	}
 }

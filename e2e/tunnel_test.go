@@ -21,7 +21,7 @@ import (
 
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/cloudmock"
-	"mesh.internal/onboarding/lab/report"
+	"mesh.internal/onboarding/lab/envoy"
 )
 
 // allowOnly is a firewall that lets a machine open nothing but the given "ADDRESS . PORT" pairs and its loopback.
@@ -39,8 +39,8 @@ func (s *site) awaitPush(host *lab.Host, service string) {
 	awaitProxy(s.Mesh, host, "Service "+service, hasCluster(fmt.Sprintf("outbound|%d||%s.%s.svc.cluster.local", s.AppPort, service, s.Namespace)))
 }
 
-func hasCluster(name string) func(report.Proxy) bool {
-	return func(p report.Proxy) bool { return slices.Contains(p.Clusters, name) }
+func hasCluster(name string) func(envoy.Config) bool {
+	return func(p envoy.Config) bool { return slices.Contains(p.Clusters, name) }
 }
 
 func TestOnlyThePlanesPortIsOpen(t *testing.T) {
@@ -53,8 +53,8 @@ func TestOnlyThePlanesPortIsOpen(t *testing.T) {
 	// The second round needs new connections, which the agent makes with capture in force.
 	for _, service := range []string{"first", "second"} {
 		s.awaitPush(host, service)
-		old := awaitProxy(s.Mesh, host, "its identity", func(p report.Proxy) bool { return p.Identity == s.Identity("app") })
-		awaitProxy(s.Mesh, host, "a renewed certificate", func(p report.Proxy) bool { return p.Expires.After(old.Expires) })
+		old := awaitProxy(s.Mesh, host, "its identity", func(p envoy.Config) bool { return p.Identity == s.Identity("app") })
+		awaitProxy(s.Mesh, host, "a renewed certificate", func(p envoy.Config) bool { return p.Expires.After(old.Expires) })
 		plane.Balancer.Cut()
 	}
 	if now := host.AwaitServing().Sidecar.PID; now != pid {
@@ -120,7 +120,7 @@ spec: {allow: [{workloads: [{aws: {accounts: [%q], ec2: {}}}], onboardTo: [{work
 
 func TestGatewayThatEndsTLS(t *testing.T) {
 	s := newSite(t, newMesh(t))
-	s.AddGroup("app", lab.Explicit)
+	s.AddExplicitGroup("app")
 	var cleartext http.Protocols
 	cleartext.SetUnencryptedHTTP2(true)
 	var backend atomic.Pointer[url.URL]
@@ -176,7 +176,7 @@ func (c narrowConn) Write(data []byte) (sent int, err error) {
 
 func TestLargePushDoesNotDelayTheLink(t *testing.T) {
 	m := newMesh(t)
-	m.AddGroup("app", lab.Explicit)
+	m.AddExplicitGroup("app")
 	loopback, err := net.Listen("tcp", "127.0.0.1:0")
 	m.Check(err)
 	pipe := &narrowListener{Listener: loopback}
@@ -194,7 +194,7 @@ metadata: {name: large}
 spec:
   configPatches:
     - applyTo: CLUSTER
-      patch: {operation: ADD, value: {name: large, alt_stat_name: %s}}`, strings.Repeat("x", 1200<<10)))
+      patch: {operation: ADD, value: {name: large, metadata: {filter_metadata: {lab: {padding: %s}}}}}`, strings.Repeat("x", 1200<<10)))
 	m.Eventually("the push to be under way", func() error {
 		if n := pipe.squeezed.Load(); n < 20<<10 {
 			return fmt.Errorf("%d bytes have passed", n)

@@ -35,6 +35,28 @@ template: {serviceAccount: %[1]q, ports: {grpc: %[2]d}}`, name, m.AppPort), patc
 	m.AddService(name)
 }
 
+// AddExplicitGroup is AddGroup in explicit mode, with the Sidecar resource that the docs ask for. Without
+// one, Envoy would bind the port of every Service in the lab. Its ingress leads to ControlPort of the host.
+func (m *Mesh) AddExplicitGroup(name string, patches ...string) {
+	m.t.Helper()
+	m.addSidecar(name, "app", "127.0.0.2", m.AppPort)
+	m.AddGroup(name, append([]string{Explicit}, patches...)...)
+}
+
+// addSidecar gives the hosts whose label has the value name their two listeners.
+func (m *Mesh) addSidecar(name, label, egressAddress string, egressPort int) {
+	m.t.Helper()
+	m.Apply(fmt.Sprintf(`
+apiVersion: networking.istio.io/v1
+kind: Sidecar
+metadata: {name: %[1]q}
+spec:
+  workloadSelector: {labels: {%[2]s: %[1]q}}
+  ingress: [{port: {number: %[3]d, protocol: HTTP, name: http}, defaultEndpoint: "0.0.0.0:%[4]d"}]
+  egress: [{bind: %[5]q, port: {number: %[6]d, protocol: HTTP, name: http}, hosts: ["./*"]}]`,
+		name, label, m.AppPort, m.ControlPort, egressAddress, egressPort))
+}
+
 // AddService creates a Service for the hosts with the label app=name, and has
 // proxyless clients call it over mutual TLS.
 func (m *Mesh) AddService(name string) {

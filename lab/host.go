@@ -14,8 +14,8 @@ import (
 	networking "istio.io/client-go/pkg/apis/networking/v1"
 	"sigs.k8s.io/yaml"
 
+	"mesh.internal/onboarding/lab/envoy"
 	"mesh.internal/onboarding/lab/process"
-	"mesh.internal/onboarding/lab/report"
 	"mesh.internal/onboarding/plane/crd/registration"
 )
 
@@ -66,11 +66,9 @@ type Host struct {
 // StartHost starts an agent. It does not wait.
 func (m *Mesh) StartHost(options HostOptions) *Host {
 	m.t.Helper()
-	n := m.hosts.Add(1)
+	options = m.named(options)
 	h := &Host{
-		Name: cmp.Or(options.Name, fmt.Sprintf("host%d", n)),
-		// No other mesh on this machine has our port, so none has these addresses.
-		Address:    cmp.Or(options.Address, fmt.Sprintf("127.%d.%d.%d", m.AppPort>>8, m.AppPort&0xff, n)),
+		Name: options.Name, Address: options.Address,
 		StatusPort: m.Port(), AdminPort: m.Port(),
 		mesh: m, enter: options.Enter, http: cmp.Or(options.HTTP, &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 8}}),
 	}
@@ -104,6 +102,17 @@ func (m *Mesh) StartHost(options HostOptions) *Host {
 	}
 	h.Process = m.start(process.Spec{Name: h.Name, Command: slices.Concat(h.enter, args, options.Flags), Env: options.Env})
 	return h
+}
+
+// named fills in a host's name and address.
+func (m *Mesh) named(options HostOptions) HostOptions {
+	if options.Name == "" || options.Address == "" {
+		n := m.hosts.Add(1)
+		options.Name = cmp.Or(options.Name, fmt.Sprintf("host%d", n))
+		// No other mesh on this machine has our port, so none has these addresses.
+		options.Address = cmp.Or(options.Address, fmt.Sprintf("127.%d.%d.%d", m.AppPort>>8, m.AppPort&0xff, n))
+	}
+	return options
 }
 
 // agentConfig keeps the agent away from this machine's hosts file, its
@@ -250,13 +259,7 @@ func Healthy(entry *networking.WorkloadEntry) bool {
 	return false
 }
 
-// Proxy asks the host's Envoy stand-in what it has been given.
-func (h *Host) Proxy() (report.Proxy, error) {
-	var got report.Proxy
-	body, err := process.Fetch(h.mesh.t.Context(), h.http, http.MethodGet, fmt.Sprintf("http://localhost:%d%s", h.AdminPort, report.ProxyPath))
-	if err != nil {
-		return got, err
-	}
-	err = json.Unmarshal(body, &got)
-	return got, err
+// Proxy asks the host's Envoy what it has been given.
+func (h *Host) Proxy() (envoy.Config, error) {
+	return envoy.Read(h.mesh.t.Context(), h.http, fmt.Sprint("localhost:", h.AdminPort))
 }

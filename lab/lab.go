@@ -40,8 +40,8 @@ type Binaries struct {
 	Agent, Plane string
 	// AgentCommand and PlaneCommand run the short commands. They never have the race detector, which is slow to start.
 	AgentCommand, PlaneCommand string
-	// Echo is the test application, lab/cmd/echo.
-	Echo string
+	// Echo and App are the test applications, for proxyless gRPC and for Envoy.
+	Echo, App string
 	// Sidecar is an istio-sidecar .deb, alone in its directory.
 	Sidecar string
 }
@@ -84,6 +84,9 @@ func Build(ctx context.Context) (Binaries, error) {
 		return b, err
 	}
 	if b.Echo, err = programs.Build(ctx, "lab/cmd/echo", false); err != nil {
+		return b, err
+	}
+	if b.App, err = programs.Build(ctx, "lab/cmd/app", false); err != nil {
 		return b, err
 	}
 	contents, err := sidecardeb.Standard(ctx, cluster.IstioVersion)

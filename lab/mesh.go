@@ -36,6 +36,8 @@ type Mesh struct {
 	// AppPort and ControlPort are where every host's echo server listens, on
 	// the host's address, for gRPC and for its readiness probe.
 	AppPort, ControlPort int
+	// ServicePort is the port of the Services of AddHTTPGroup.
+	ServicePort int
 	// Processes ends with the test, and has a directory for its files.
 	Processes *process.Group
 
@@ -58,7 +60,7 @@ func (l *Lab) NewNamedMesh(t T, namespace string) *Mesh {
 	m.Check(err)
 	m.AddNamespace(namespace)
 	t.Cleanup(m.close)
-	m.AppPort, m.ControlPort = m.Port(), m.Port()
+	m.AppPort, m.ControlPort, m.ServicePort = m.Port(), m.Port(), m.Port()
 	m.Apply(`{apiVersion: security.istio.io/v1, kind: PeerAuthentication, metadata: {name: default}, spec: {mtls: {mode: STRICT}}}`)
 	return m
 }
@@ -91,8 +93,14 @@ func (m *Mesh) Check(err error) {
 // Eventually waits until check returns nil. what completes "waiting for".
 func (m *Mesh) Eventually(what string, check func() error) {
 	m.t.Helper()
-	if err := process.Await(m.t.Context(), func(context.Context) error { return check() }); err != nil {
-		m.t.Fatalf("waiting for %s: %v", what, err)
+	Eventually(m.t, what, check)
+}
+
+// Eventually is Mesh.Eventually for a test that has no Mesh.
+func Eventually(t T, what string, check func() error) {
+	t.Helper()
+	if err := process.Await(t.Context(), func(context.Context) error { return check() }); err != nil {
+		t.Fatalf("waiting for %s: %v", what, err)
 	}
 }
 
@@ -156,8 +164,11 @@ func (m *Mesh) WatchEntries() watch.Interface {
 }
 
 // Identity is the SPIFFE id of a service account of the namespace.
-func (m *Mesh) Identity(serviceAccount string) string {
-	return fmt.Sprintf("spiffe://cluster.local/ns/%s/sa/%s", m.Namespace, serviceAccount)
+func (m *Mesh) Identity(serviceAccount string) string { return Identity(m.Namespace, serviceAccount) }
+
+// Identity is the SPIFFE id of a service account.
+func Identity(namespace, serviceAccount string) string {
+	return fmt.Sprintf("spiffe://cluster.local/ns/%s/sa/%s", namespace, serviceAccount)
 }
 
 // start runs a program until the test ends.

@@ -1,15 +1,27 @@
 ARCHES ?= amd64 arm64
+DIST ?= dist
 
-.PHONY: packages
+.PHONY: packages image push-image
+
+# $(call cross,ARCH,COMMAND) builds a command into bin/ARCH/.
+cross = CGO_ENABLED=0 GOOS=linux GOARCH=$(1) $(BUILD) -buildvcs=false -o bin/$(1)/ ./cmd/$(2)
 
 # Leaves one deb and one rpm for each architecture in dist/, which the plane can serve as its --package-dir.
 packages:
-	mkdir -p dist && rm -f dist/onboarding-agent_*
+	mkdir -p $(DIST) && rm -f $(DIST)/onboarding-agent_*
 	set -e; native=$$(go env GOHOSTARCH); \
 	for arch in $$(printf '%s\n' $$native $(ARCHES) | sort -u); do \
-		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch $(BUILD) -buildvcs=false -o bin/$$arch/ ./cmd/onboarding-agent; \
+		$(call cross,$$arch,onboarding-agent); \
 	done; \
 	for arch in $(ARCHES); do \
-		NFPM=$(call tool,nfpm) NATIVE=bin/$$native/onboarding-agent packaging/package.sh bin/$$arch/onboarding-agent $$arch '$(VERSION)' dist; \
+		NFPM=$(call tool,nfpm) NATIVE=bin/$$native/onboarding-agent packaging/package.sh bin/$$arch/onboarding-agent $$arch '$(VERSION)' $(DIST); \
 	done
-	cd dist && sha256sum onboarding-agent_* > SHA256SUMS
+	cd $(DIST) && sha256sum onboarding-agent_* > SHA256SUMS
+
+# Leaves the plane's image, which holds the packages, as an OCI layout in dist/image/.
+image: packages
+	set -e; for arch in $(ARCHES); do $(call cross,$$arch,onboarding-plane); done
+	go run ./packaging/image build $(DIST)/image '$(VERSION)' $(DIST) $(foreach arch,$(ARCHES),$(arch)=bin/$(arch)/onboarding-plane)
+
+push-image:
+	go run ./packaging/image push $(DIST)/image '$(IMAGE)'

@@ -24,15 +24,13 @@ jobs:
           go-version: "1.26"
           check-latest: true
           cache: false
-      - uses: docker/setup-buildx-action@v3
       - name: Name the image
         run: echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/onboarding-plane" >> "$GITHUB_ENV"
-      - name: Build the packages, the plane and the chart
+      - name: Build the packages, the image, the plane and the chart
         run: |
-          make packages
+          make image
           for arch in amd64 arm64; do
-            CGO_ENABLED=0 GOARCH="$arch" go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=$VERSION" \
-              -o "dist/onboarding-plane_${VERSION#v}_linux_$arch" ./cmd/onboarding-plane
+            cp "bin/$arch/onboarding-plane" "dist/onboarding-plane_${VERSION#v}_linux_$arch"
           done
           cp -r packaging/helm/onboarding-plane "$RUNNER_TEMP/chart"
           sed -i "s|repository: onboarding-plane|repository: $IMAGE|" "$RUNNER_TEMP/chart/values.yaml"
@@ -41,7 +39,6 @@ jobs:
       - name: Push the image
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$GH_TOKEN"
-          docker buildx build --push --platform linux/amd64,linux/arm64 --file packaging/Dockerfile \
-            --build-arg "VERSION=$VERSION" --tag "$IMAGE:${VERSION#v}" .
+          make push-image IMAGE="$IMAGE:${VERSION#v}"
       - name: Draft the release
-        run: gh release create "$VERSION" --draft --verify-tag --generate-notes dist/*
+        run: gh release create "$VERSION" --draft --verify-tag --generate-notes dist/onboarding-* dist/SHA256SUMS

@@ -50,13 +50,13 @@ func (b *bench) largeSidecar(m *lab.Mesh) string {
 	return filepath.Dir(built)
 }
 
-// agent measures one that runs Envoy's stand-in, keeps the hosts file and probes, with default timers.
+// agent measures one that runs Envoy, keeps the hosts file and probes, with default timers.
 func (b *bench) agent() {
 	m, end := b.mesh()
 	defer end()
 	app := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer app.Close()
-	m.AddGroup("web", lab.Explicit, probeOf(app, ""))
+	m.AddExplicitGroup("web", probeOf(app, ""))
 	plane := m.StartPlane(lab.PlaneOptions{SidecarDir: b.largeSidecar(m)})
 	var installs samples
 	var host *lab.Host

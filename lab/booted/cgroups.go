@@ -10,8 +10,7 @@ import (
 	"strings"
 )
 
-// cgroups are a host's own directories in the hierarchies that systemd manages.
-// Two hosts in one cgroup would take each other's services for their own.
+// cgroups are directories that the lab has made for Place.Cgroups.
 type cgroups []string
 
 func newCgroups(name string) (cgroups, error) {
@@ -38,21 +37,13 @@ func newCgroups(name string) (cgroups, error) {
 	return made, nil
 }
 
+// remove also removes the cgroups that the hosts have made.
 func (c cgroups) remove() error {
-	errs := []error{c.empty()}
-	for _, top := range c {
-		errs = append(errs, os.Remove(top))
-	}
-	return errors.Join(errs...)
-}
-
-// empty removes the cgroups that a host which is now down had made.
-func (c cgroups) empty() error {
 	var dirs []string
 	var errs []error
 	for _, top := range c {
 		errs = append(errs, filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() && path != top {
+			if err == nil && entry.IsDir() {
 				dirs = append(dirs, path)
 			}
 			return err

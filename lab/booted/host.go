@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 
 	"mesh.internal/onboarding/lab/process"
@@ -27,19 +29,31 @@ type Spec struct {
 	Share string
 }
 
+// Place is where a host runs. Its paths are as the commands after Enter see them.
+type Place struct {
+	Group *process.Group
+	// Enter goes before the command that boots the host.
+	Enter []string
+	// Network is the file of a network namespace whose eth0 has Address.
+	Network string
+	Address netip.Addr
+	// Cgroups are the host's own directories in the hierarchies that systemd manages.
+	// Two hosts in one cgroup would take each other's services for their own.
+	Cgroups []string
+}
+
 // Host is a booted Debian system.
 type Host struct {
 	Name    string
 	Address netip.Addr
 
 	machine *process.Process
-	cgroups cgroups
 }
 
 // boot runs in a mount namespace of its own, so that its mounts end with the host.
-// Its arguments are the cgroups to join.
+// Its arguments are the cgroups to join, which it first clears of an earlier boot's.
 const boot = `
-for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
+for cgroup; do mkdir -p "$cgroup"; find "$cgroup" -mindepth 1 -type d -delete; echo $$ >"$cgroup/cgroup.procs"; done
 mount -t overlay overlay -o "lowerdir=$IMAGE,upperdir=$DIR/upper,workdir=$DIR/work" "$DIR/root"
 mount -t tmpfs tmpfs /run
 exec systemd-nspawn --directory "$DIR/root" --machine "$NAME" --boot --register=no --keep-unit --console=passive \
@@ -47,8 +61,12 @@ exec systemd-nspawn --directory "$DIR/root" --machine "$NAME" --boot --register=
 `
 
 // Boot starts a host and returns once its systemd answers.
-func (n *Network) Boot(ctx context.Context, spec Spec) (*Host, error) {
-	dir := filepath.Join(n.group.Dir, spec.Name)
+func (p Place) Boot(ctx context.Context, spec Spec) (*Host, error) {
+	image, err := Image(ctx)
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Join(p.Group.Dir, "host-"+p.Address.String())
 	for _, layer := range []string{"upper", "work", "root"} {
 		if err := os.MkdirAll(filepath.Join(dir, layer), 0o755); err != nil {
 			return nil, err
@@ -57,31 +75,23 @@ func (n *Network) Boot(ctx context.Context, spec Spec) (*Host, error) {
 	if err := personalise(filepath.Join(dir, "upper"), spec); err != nil {
 		return nil, err
 	}
-	network, address, err := n.plug(ctx)
-	if err != nil {
-		return nil, err
-	}
-	host := &Host{Name: spec.Name, Address: address}
-	if host.cgroups, err = newCgroups(filepath.Base(n.group.Dir) + "-" + spec.Name); err != nil {
-		return nil, err
-	}
-	n.mu.Lock()
-	n.hosts = append(n.hosts, host)
-	n.mu.Unlock()
-
-	env := []string{"IMAGE=" + n.image, "DIR=" + dir, "NAME=" + spec.Name, "NETWORK=" + network.path()}
+	env := []string{"IMAGE=" + image, "DIR=" + dir, "NAME=" + spec.Name, "NETWORK=" + p.Network}
 	if spec.Share != "" {
 		env = append(env, "SHARE="+spec.Share+":"+Shared)
 	}
-	host.machine, err = n.group.Start(ctx, process.Spec{
+	host := &Host{Name: spec.Name, Address: p.Address}
+	host.machine, err = p.Group.Start(ctx, process.Spec{
 		Name: spec.Name, Env: env,
-		Command: append([]string{"unshare", "--mount", "sh", "-ec", boot, "sh"}, host.cgroups...),
+		Command: slices.Concat(p.Enter, []string{"unshare", "--mount", "sh", "-ec", boot, "sh"}, p.Cgroups),
 	})
 	if err != nil {
 		return nil, err
 	}
 	return host, host.awaitSystemd(ctx)
 }
+
+// PowerOff cuts the host's power.
+func (h *Host) PowerOff() { h.machine.KillAll() }
 
 func (h *Host) awaitSystemd(ctx context.Context) error {
 	return process.Await(ctx, func(ctx context.Context) error {
@@ -96,9 +106,6 @@ func (h *Host) Reboot(ctx context.Context) error {
 	_, asked := h.Run(ctx, "systemctl --no-block reboot")
 	if _, err := h.machine.Wait(ctx); err != nil {
 		return errors.Join(err, asked)
-	}
-	if err := h.cgroups.empty(); err != nil {
-		return err
 	}
 	if err := h.machine.Start(ctx); err != nil {
 		return err
@@ -128,11 +135,12 @@ func (h *Host) Run(ctx context.Context, script string) (string, error) {
 // init returns the process id of the host's systemd. Until nspawn's child has
 // become systemd it may still see this machine, and must not be entered.
 func (h *Host) init() (string, error) {
-	children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", h.machine.PID()))
-	for pid := range strings.FieldsSeq(string(children)) {
-		if name, _ := os.ReadFile("/proc/" + pid + "/comm"); string(name) == "systemd\n" {
-			return pid, nil
+	for pids := []string{strconv.Itoa(h.machine.PID())}; len(pids) > 0; pids = pids[1:] {
+		if name, _ := os.ReadFile("/proc/" + pids[0] + "/comm"); string(name) == "systemd\n" {
+			return pids[0], nil
 		}
+		children, _ := os.ReadFile(fmt.Sprintf("/proc/%s/task/%[1]s/children", pids[0]))
+		pids = append(pids, strings.Fields(string(children))...)
 	}
 	return "", fmt.Errorf("%s is not running:\n%s", h.Name, h.machine.Tail(20))
 }

@@ -4,41 +4,22 @@ package booted
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 
-	"mesh.internal/onboarding/lab/programs"
+	"mesh.internal/onboarding/lab/debian"
 )
 
-const (
-	suite    = "bookworm"
-	packages = "systemd,systemd-sysv,dbus,cloud-init,curl,ca-certificates,rpm,nftables,iproute2,procps,sudo,systemd-resolved,dnsmasq-base,openssh-server"
-	// Only a test that wants these pays for their start.
-	customise = `chroot "$1" systemctl disable ssh systemd-resolved`
-)
-
-// image returns the root that every host starts from. It is built once, in about a minute.
-func image(ctx context.Context) (string, error) {
-	cache, err := programs.CacheDir()
-	if err != nil {
-		return "", err
-	}
-	sum := sha256.Sum256([]byte(suite + packages + customise))
-	root := filepath.Join(cache, fmt.Sprintf("debian-%x", sum[:4]))
-	return root, programs.Once(ctx, root, "building a Debian root for booted hosts", func(draft string) error {
-		mmdebstrap, err := programs.Find(ctx, "mmdebstrap")
-		if err != nil {
-			return err
-		}
-		_, err = programs.Output(exec.CommandContext(ctx, mmdebstrap, "--variant=minbase", "--format=directory",
-			"--include="+packages, "--customize-hook="+customise, suite, draft))
-		return err
-	})
+// Image returns the root that every host starts from.
+func Image(ctx context.Context) (string, error) {
+	return debian.Root{
+		Purpose:  "booted hosts",
+		Packages: "systemd,systemd-sysv,dbus,cloud-init,curl,ca-certificates,rpm,nftables,iproute2,procps,sudo,systemd-resolved,dnsmasq-base,openssh-server,redis-server",
+		// Only a test that wants these pays for their start.
+		Customise: `chroot "$1" systemctl disable ssh systemd-resolved redis-server`,
+	}.Build(ctx)
 }
 
 // personalise writes what sets a host apart from the image into its upper layer.

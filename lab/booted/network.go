@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,12 +24,11 @@ type Network struct {
 	Gateway netip.Addr
 
 	group  *process.Group
-	image  string
 	bridge namespace
 
-	mu    sync.Mutex
-	last  netip.Addr
-	hosts []*Host
+	mu      sync.Mutex
+	last    netip.Addr
+	cgroups cgroups
 }
 
 // NewNetwork needs root. Close ends the network and its hosts.
@@ -38,15 +38,14 @@ func NewNetwork(ctx context.Context) (*Network, error) {
 			return nil, err
 		}
 	}
-	root, err := image(ctx)
-	if err != nil {
+	if _, err := Image(ctx); err != nil {
 		return nil, err
 	}
 	group, err := process.NewGroup(ctx)
 	if err != nil {
 		return nil, err
 	}
-	n := &Network{group: group, image: root}
+	n := &Network{group: group}
 	if err := n.connect(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot make a network for booted hosts: %w", err), group.Close())
 	}
@@ -103,6 +102,22 @@ func (n *Network) NextAddress() netip.Addr {
 	return n.last.Next()
 }
 
+// Boot starts a host on the network.
+func (n *Network) Boot(ctx context.Context, spec Spec) (*Host, error) {
+	network, address, err := n.plug(ctx)
+	if err != nil {
+		return nil, err
+	}
+	own, err := newCgroups(filepath.Base(n.group.Dir) + "-" + spec.Name)
+	if err != nil {
+		return nil, err
+	}
+	n.mu.Lock()
+	n.cgroups = append(n.cgroups, own...)
+	n.mu.Unlock()
+	return Place{Group: n.group, Network: network.path(), Address: address, Cgroups: own}.Boot(ctx, spec)
+}
+
 // plug returns a new namespace whose eth0 is on the network.
 func (n *Network) plug(ctx context.Context) (namespace, netip.Addr, error) {
 	n.mu.Lock()
@@ -122,11 +137,7 @@ func (n *Network) plug(ctx context.Context) (namespace, netip.Addr, error) {
 
 // Close cuts the power to every host.
 func (n *Network) Close() error {
-	errs := []error{n.group.Close()}
-	for _, host := range n.hosts {
-		errs = append(errs, host.cgroups.remove())
-	}
-	return errors.Join(errs...)
+	return errors.Join(n.group.Close(), n.cgroups.remove())
 }
 
 // namespace is the id of a process whose network namespace is meant.

@@ -1,5 +1,5 @@
-// Package chaos is the seeded fault run. It keeps real calls flowing to three
-// hosts while it kills and pauses the parts of the system and breaks their links.
+// Package chaos is the seeded fault run. It keeps HTTP calls flowing through Envoy, to three
+// hosts and from them, while it kills and pauses the parts of the system and breaks their links.
 package chaos
 
 import (
@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -27,72 +26,53 @@ type Options struct {
 	Faults int
 	// Direct has sidecars dial istiod, not the tunnel.
 	Direct bool
+	// ShortOnly leaves out the faults that outlast --lost-after.
+	ShortOnly bool
 }
 
-// Result is what a run counted.
-type Result struct {
-	Faults map[Kind]int
-	// Overlapping counts the faults that struck together with another.
-	Overlapping int
-	Tally       lab.Tally
-	// Checks counts the times that the records were found to be exactly those of the live hosts.
-	Checks int
-	// Disturbed counts the times that a live host's entry was written during a round.
-	Disturbed int
-	Took      time.Duration
-}
-
-func (r Result) String() string {
-	var text strings.Builder
-	total := 0
-	for _, kind := range Kinds() {
-		total += r.Faults[kind]
-		fmt.Fprintf(&text, "%4d  %s\n", r.Faults[kind], kind)
-	}
-	fmt.Fprintf(&text, "%d faults in %s, %d of them together with another\n", total, r.Took.Round(time.Second), r.Overlapping)
-	fmt.Fprintf(&text, "%d of %d requests failed\n", len(r.Tally.Failures), r.Tally.Calls)
-	fmt.Fprintf(&text, "%d checks found the registrations and entries to be exactly those of the live hosts\n", r.Checks)
-	fmt.Fprintf(&text, "%d times a live host's entry was written during a round of faults", r.Disturbed)
-	return text.String()
-}
+// outside is a server that no fault touches. The hosts' own calls go to it.
+const outside = "outside.example"
 
 // host is a live host, and what a fault must not change.
 type host struct {
-	*lab.Host
-	server  *lab.Server
-	record  string
-	sidecar int
+	lab.HTTPHost
+	record   string
+	sidecar  int
+	outbound *lab.Load
 }
 
 type run struct {
-	t      lab.T
-	mesh   *lab.Mesh
-	plane  *lab.Plane
-	hosts  []host
-	caller host
-	client *lab.Client
-	load   *lab.Load
-	result Result
+	t        lab.T
+	mesh     *lab.Mesh
+	plane    *lab.Plane
+	hosts    []host
+	caller   host
+	client   lab.Caller
+	inbound  *lab.Load
+	outbound []*lab.Load
+	result   Result
 }
 
-// Run fails t if a request fails, a sidecar restarts, or the records do not come
-// right. The mesh must be alone in its lab.
+// Run fails t if a sidecar restarts or the records do not come right. Failed
+// requests are in the result. The mesh must be alone in its lab.
 func Run(t lab.T, m *lab.Mesh, options Options) Result {
 	r := &run{t: t, mesh: m, result: Result{Faults: map[Kind]int{}}}
-	m.AddGroup("server", lab.Proxyless, m.EchoProbe())
-	m.AddGroup("client", lab.Proxyless)
-	// Timers shorter than the defaults make a wrong withdrawal likelier, and let a dead host go within the run.
-	r.plane = m.StartPlane(lab.PlaneOptions{Replicas: replicas, Direct: options.Direct, Flags: []string{"--lost-after", "15s", "--remove-after", "20s"}})
-	r.caller = settled(r.plane.Join("client"), nil)
+	m.AddHTTPGroup("server")
+	m.AddHTTPGroup("client")
+	r.startOutside()
+	r.plane = m.StartPlane(lab.PlaneOptions{Replicas: replicas, Direct: options.Direct, Flags: []string{
+		"--lost-after", lostAfter.String(), "--remove-after", removeAfter.String(),
+	}})
+	r.caller = r.join("client")
 	for range servers {
-		r.addServer()
+		r.hosts = append(r.hosts, r.join("server"))
 	}
-	r.client = r.caller.Dial("server")
+	r.client = r.caller.Caller("server")
 	r.awaitTraffic()
-	r.load = r.client.StartLoad()
+	r.inbound = r.client.StartLoad()
 
 	start := time.Now()
-	for _, round := range schedule(options.Seed, options.Faults) {
+	for _, round := range schedule(options) {
 		retired := r.replaceServer()
 		before := r.entryVersions()
 		if round.powerCut {
@@ -100,36 +80,63 @@ func Run(t lab.T, m *lab.Mesh, options Options) Result {
 		} else {
 			retired.Signal(syscall.SIGTERM)
 		}
-		retired.server.Kill()
+		retired.App.Kill()
 		for _, step := range round.steps {
 			r.strike(step)
 		}
 		r.check(before)
 	}
-	r.result.Tally, r.result.Took = r.load.StopClean(), time.Since(start)
+	for _, load := range append(r.outbound, r.inbound) {
+		load.Stop()
+	}
+	r.result.Inbound, r.result.Outbound = r.tallies()
+	r.result.Took = time.Since(start)
 	return r.result
 }
 
-func settled(h *lab.Host, server *lab.Server) host {
-	status := h.AwaitServing()
-	return host{Host: h, server: server, record: status.Host, sidecar: status.Sidecar.PID}
+func (r *run) startOutside() {
+	m := r.mesh
+	port := m.Port()
+	m.StartApp(outside, fmt.Sprint("127.0.0.1:", port))
+	m.Apply(fmt.Sprintf(`
+apiVersion: networking.istio.io/v1
+kind: ServiceEntry
+metadata: {name: outside}
+spec: {hosts: [%q], resolution: STATIC, ports: [{name: http, protocol: HTTP, number: %d, targetPort: %d}], endpoints: [{address: 127.0.0.1}]}
+---
+%s`, outside, m.ServicePort, port, lab.NoRetries(outside)))
+}
+
+// join returns a host that serves, and that has begun its own calls.
+func (r *run) join(group string) host {
+	joined := r.plane.JoinHTTP(group, "")
+	status, caller := joined.AwaitServing(), joined.Caller(outside)
+	caller.AwaitServers(&lab.Host{Name: outside})
+	h := host{HTTPHost: joined, record: status.Host, sidecar: status.Sidecar.PID, outbound: caller.StartLoadOf(20)}
+	r.outbound = append(r.outbound, h.outbound)
+	return h
 }
 
 func (r *run) live() []host { return append(slices.Clone(r.hosts), r.caller) }
 
-func (r *run) addServer() {
-	joined := r.plane.Join("server")
-	r.hosts = append(r.hosts, settled(joined, joined.Serve()))
+func (r *run) tallies() (inbound, outbound lab.Tally) {
+	for _, load := range r.outbound {
+		tally := load.Tally()
+		outbound.Calls += tally.Calls
+		outbound.Failures = append(outbound.Failures, tally.Failures...)
+	}
+	return r.inbound.Tally(), outbound
 }
 
 // replaceServer adds a server and withdraws the oldest. That the calls follow
 // shows that the client's success is not that of a frozen configuration.
 func (r *run) replaceServer() (retired host) {
-	r.addServer()
+	r.hosts = append(r.hosts, r.join("server"))
 	r.awaitTraffic()
 	retired, r.hosts = r.hosts[0], r.hosts[1:]
-	retired.server.SetReady(false)
+	retired.Run("cordon")
 	r.awaitTraffic()
+	retired.outbound.Stop()
 	return retired
 }
 
@@ -143,12 +150,15 @@ func (r *run) awaitTraffic() {
 
 func (r *run) strike(s step) {
 	ctx := r.t.Context()
-	tally := r.load.Tally()
-	r.t.Logf("%s  %d calls, %d failed; %v", time.Now().Format("15:04:05.000"), tally.Calls, len(tally.Failures), s.faults)
+	r.t.Logf("%s  %v", time.Now().Format("15:04:05.000"), s.faults)
+	inboundBefore, outboundBefore := r.tallies()
 	errs := make([]error, len(s.faults))
 	var striking sync.WaitGroup
 	for i, f := range s.faults {
 		r.result.Faults[f.Kind]++
+		if f.long() {
+			r.result.Long++
+		}
 		if len(s.faults) > 1 {
 			r.result.Overlapping++
 		}
@@ -157,7 +167,14 @@ func (r *run) strike(s step) {
 	striking.Wait()
 	r.mesh.Check(errors.Join(append(errs, sleep(ctx, s.rest))...))
 	// A load that had stalled would fail no request either.
-	r.load.AwaitCalls(10)
+	r.inbound.AwaitCalls(10)
+	for _, h := range r.live() {
+		h.outbound.AwaitCalls(2)
+	}
+	inbound, outbound := r.tallies()
+	if in, out := len(inbound.Failures)-len(inboundBefore.Failures), len(outbound.Failures)-len(outboundBefore.Failures); in+out > 0 {
+		r.result.Harmful = append(r.result.Harmful, fmt.Sprintf("%d to the hosts and %d from them, during %v", in, out, s.faults))
+	}
 }
 
 func (r *run) entryVersions() map[string]string {

@@ -10,9 +10,14 @@ import (
 const (
 	replicas = 2
 	servers  = 3
-	// A fault is held for less than this, since proxyless gRPC backs off from a longer one for minutes.
+	// These are shorter than the plane's defaults, so that a fault can outlast them and a dead host goes within the run.
+	lostAfter   = 15 * time.Second
+	removeAfter = 20 * time.Second
+	// A short fault is held for less than maxHold. A long one is held for lostAfter, and up to as long again.
 	maxHold = 5 * time.Second
-	maxRest = 2 * time.Second
+	// Of this many faults of a kind, the first is long.
+	longEvery = 3
+	maxRest   = 2 * time.Second
 	// After this many faults the run checks the records and replaces a host.
 	faultsPerRound = 25
 )
@@ -60,6 +65,9 @@ type fault struct {
 	hold  time.Duration
 }
 
+// long reports whether the fault outlasts lostAfter. A cut is over at once.
+func (f fault) long() bool { return f.hold > lostAfter && f.action != cut }
+
 func (f fault) String() string {
 	text := f.Kind.String()
 	if f.part == replica || f.part == agent {
@@ -84,9 +92,9 @@ type round struct {
 	powerCut bool
 }
 
-// schedule depends on nothing but its arguments.
-func schedule(seed uint64, faults int) []round {
-	random := rand.New(rand.NewPCG(seed, 0))
+// schedule depends on nothing but its argument.
+func schedule(options Options) []round {
+	random := rand.New(rand.NewPCG(options.Seed, 0))
 	upTo := func(limit time.Duration) time.Duration {
 		return time.Duration(random.Int64N(int64(limit))).Truncate(time.Millisecond)
 	}
@@ -94,13 +102,16 @@ func schedule(seed uint64, faults int) []round {
 		rounds []round
 		deck   []Kind
 	)
-	for n := range faults {
+	for n := range options.Faults {
 		if len(deck) == 0 {
 			deck = Kinds()
 			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
 		next := fault{Kind: deck[0], hold: upTo(maxHold)}
 		deck = deck[1:]
+		if !options.ShortOnly && n/len(Kinds())%longEvery == 0 {
+			next.hold = lostAfter + time.Second + upTo(lostAfter)
+		}
 		switch next.part {
 		case replica:
 			next.which = random.IntN(replicas)

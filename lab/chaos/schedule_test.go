@@ -6,8 +6,8 @@ import (
 )
 
 func TestSeedFixesTheSchedule(t *testing.T) {
-	first := schedule(1, 200)
-	if !reflect.DeepEqual(first, schedule(1, 200)) || reflect.DeepEqual(first, schedule(2, 200)) {
+	first := schedule(Options{Seed: 1, Faults: 200})
+	if !reflect.DeepEqual(first, schedule(Options{Seed: 1, Faults: 200})) || reflect.DeepEqual(first, schedule(Options{Seed: 2, Faults: 200})) {
 		t.Error("the schedule must follow from the seed, and differ with it")
 	}
 }
@@ -16,7 +16,7 @@ func TestEveryKindStrikesEquallyOftenAndNoTargetTwiceAtOnce(t *testing.T) {
 	const each = 7
 	for seed := range uint64(100) {
 		counts := map[Kind]int{}
-		for _, round := range schedule(seed, each*len(Kinds())) {
+		for _, round := range schedule(Options{Seed: seed, Faults: each * len(Kinds())}) {
 			for _, step := range round.steps {
 				targets := map[fault]bool{}
 				for _, f := range step.faults {
@@ -31,6 +31,24 @@ func TestEveryKindStrikesEquallyOftenAndNoTargetTwiceAtOnce(t *testing.T) {
 		for _, kind := range Kinds() {
 			if counts[kind] != each {
 				t.Errorf("seed %d has %d of %s, want %d", seed, counts[kind], kind, each)
+			}
+		}
+	}
+}
+
+func TestEveryKindThatLastsIsHeldBothShorterAndLongerThanLostAfter(t *testing.T) {
+	for _, shortOnly := range []bool{false, true} {
+		long, short := map[Kind]bool{}, map[Kind]bool{}
+		for _, round := range schedule(Options{Seed: 1, Faults: 2 * len(Kinds()), ShortOnly: shortOnly}) {
+			for _, step := range round.steps {
+				for _, f := range step.faults {
+					long[f.Kind], short[f.Kind] = long[f.Kind] || f.long(), short[f.Kind] || !f.long()
+				}
+			}
+		}
+		for _, kind := range Kinds() {
+			if wantLong := !shortOnly && kind.action != cut; long[kind] != wantLong || !short[kind] {
+				t.Errorf("with ShortOnly %t, %s is long: %t, and short: %t", shortOnly, kind, long[kind], short[kind])
 			}
 		}
 	}

@@ -1,5 +1,5 @@
-// Package cluster runs a real Kubernetes control plane, and istiod on it, on
-// loopback. There are no nodes, so no pod ever runs.
+// Package cluster runs a real Kubernetes control plane, and istiod on it. It
+// has no node, so no pod runs unless package podcluster adds one.
 package cluster
 
 import (
@@ -7,9 +7,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -42,7 +44,28 @@ type Options struct {
 	// Kinds adds to the client's scheme, which has Kubernetes' kinds, Istio's
 	// networking and security v1, and packages onboarding and registration.
 	Kinds []func(*runtime.Scheme) error
+	// Network is where the cluster runs, if not on loopback.
+	Network *Network
 }
+
+// Network is a network namespace in which pods can reach the API server.
+type Network struct {
+	// Group holds the cluster's processes and files.
+	Group *process.Group
+	// Enter goes before a command to run it there, and Dial connects from there.
+	Enter []string
+	Dial  func(ctx context.Context, network, address string) (net.Conn, error)
+	// Address is the API server's. Its certificate is good for Names too.
+	Address string
+	Names   []string
+}
+
+// The files, in the group's directory, of the API server's keys. The certificate's file holds its root too.
+const (
+	ServingCertificate = "serving.crt"
+	ServingKey         = "serving.key"
+	SigningKey         = "signing.key"
+)
 
 // Cluster is a running control plane. Each part keeps its ports and its data
 // when it is started again.
@@ -54,6 +77,10 @@ type Cluster struct {
 
 	Group                              *process.Group
 	Etcd, APIServer, ControllerManager *process.Process
+
+	network Network
+	// envoyPorts stand for Envoy's 15021 and 15090.
+	envoyPorts [2]int
 }
 
 // Unless it is given a logger, controller-runtime prints a stack trace. Setting one is not safe beside other goroutines.
@@ -61,11 +88,15 @@ func init() { log.SetLogger(logr.Discard()) }
 
 // Start returns a cluster that is ready for use. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
-	group, err := process.NewGroup(ctx)
-	if err != nil {
-		return nil, err
+	network := options.Network
+	if network == nil {
+		group, err := process.NewGroup(ctx)
+		if err != nil {
+			return nil, err
+		}
+		network = &Network{Group: group, Address: "127.0.0.1"}
 	}
-	c := &Cluster{Group: group}
+	c := &Cluster{Group: network.Group, network: *network}
 	if err := c.start(ctx, options); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -75,6 +106,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 // ForTest starts a cluster that ends with the test.
 func ForTest(t testing.TB, options Options) *Cluster {
 	t.Helper()
+	programs.NeedLab(t)
 	c, err := Start(t.Context(), options)
 	programs.Check(t, err)
 	t.Cleanup(func() {
@@ -89,6 +121,13 @@ func ForTest(t testing.TB, options Options) *Cluster {
 func (c *Cluster) Close() error { return c.Group.Close() }
 
 func (c *Cluster) start(ctx context.Context, options Options) error {
+	for i := range c.envoyPorts {
+		port, err := c.Group.Port()
+		if err != nil {
+			return err
+		}
+		c.envoyPorts[i] = port
+	}
 	store, err := c.startEtcd(ctx)
 	if err != nil {
 		return err
@@ -115,18 +154,18 @@ func (c *Cluster) start(ctx context.Context, options Options) error {
 		return nil
 	}
 	// It starts after the CRDs because it looks for new kinds only every 30 s.
-	c.ControllerManager, err = c.run(ctx, process.Spec{Name: "kube-controller-manager"}, "kube-controller-manager",
+	c.ControllerManager, err = c.Run(ctx, process.Spec{Name: "kube-controller-manager"}, "kube-controller-manager",
 		"--kubeconfig", c.Kubeconfig, "--controllers", "garbagecollector,namespace", "--leader-elect=false", "--secure-port=0")
 	return err
 }
 
-// run finds a program and starts it with the rest of spec.
-func (c *Cluster) run(ctx context.Context, spec process.Spec, program string, args ...string) (*process.Process, error) {
+// Run finds a program and starts it on the cluster's network, with the rest of spec.
+func (c *Cluster) Run(ctx context.Context, spec process.Spec, program string, args ...string) (*process.Process, error) {
 	path, err := programs.Find(ctx, program)
 	if err != nil {
 		return nil, err
 	}
-	spec.Command = append([]string{path}, args...)
+	spec.Command = slices.Concat(c.network.Enter, []string{path}, args)
 	return c.Group.Start(ctx, spec)
 }
 
@@ -137,7 +176,8 @@ func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {
 		return "", err
 	}
 	url = "http://" + clients
-	c.Etcd, err = c.run(ctx, process.Spec{Name: "etcd", Ready: process.Answers(http.DefaultClient, url+"/health")}, "etcd",
+	web := &http.Client{Transport: &http.Transport{DialContext: c.network.Dial, DisableKeepAlives: true}}
+	c.Etcd, err = c.Run(ctx, process.Spec{Name: "etcd", Ready: process.Answers(web, url+"/health")}, "etcd",
 		"--data-dir", "etcd", "--listen-client-urls", url, "--advertise-client-urls", url, "--listen-peer-urls", "http://"+peers)
 	return url, err
 }
@@ -147,7 +187,7 @@ func (c *Cluster) startAPIServer(ctx context.Context, store string) error {
 	if err != nil {
 		return err
 	}
-	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey(c.network.Address, []net.IP{net.IPv4(10, 96, 0, 1)}, c.network.Names)
 	if err != nil {
 		return err
 	}
@@ -156,11 +196,11 @@ func (c *Cluster) startAPIServer(ctx context.Context, store string) error {
 		return err
 	}
 	c.Config = &rest.Config{
-		Host: "https://127.0.0.1:" + strconv.Itoa(port), BearerToken: rand.Text(), QPS: -1,
+		Host: "https://" + net.JoinHostPort(c.network.Address, strconv.Itoa(port)), Dial: c.network.Dial, BearerToken: rand.Text(), QPS: -1,
 		TLSClientConfig: rest.TLSClientConfig{CAData: servingCert}, WarningHandler: rest.NoWarnings{},
 	}
 	for name, content := range map[string][]byte{
-		"serving.crt": servingCert, "serving.key": servingKey, "signing.key": signingKey,
+		ServingCertificate: servingCert, ServingKey: servingKey, SigningKey: signingKey,
 		"tokens.csv": []byte(c.Config.BearerToken + ",admin,admin,system:masters\n"),
 	} {
 		if err := os.WriteFile(filepath.Join(c.Group.Dir, name), content, 0o600); err != nil {
@@ -174,12 +214,18 @@ func (c *Cluster) startAPIServer(ctx context.Context, store string) error {
 	if err != nil {
 		return err
 	}
-	c.APIServer, err = c.run(ctx, process.Spec{Name: "kube-apiserver", Ready: process.Answers(admin, c.Config.Host+"/readyz")}, "kube-apiserver",
-		"--etcd-servers", store, "--bind-address", "127.0.0.1", "--secure-port", strconv.Itoa(port),
-		"--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--service-cluster-ip-range", "10.96.0.0/16",
-		"--tls-cert-file", "serving.crt", "--tls-private-key-file", "serving.key", "--token-auth-file", "tokens.csv",
+	// The Service "kubernetes" can have no endpoint on loopback.
+	endpoints := "lease"
+	if c.network.Dial == nil {
+		endpoints = "none"
+	}
+	c.APIServer, err = c.Run(ctx, process.Spec{Name: "kube-apiserver", Ready: process.Answers(admin, c.Config.Host+"/readyz")}, "kube-apiserver",
+		"--etcd-servers", store, "--bind-address", c.network.Address, "--secure-port", strconv.Itoa(port),
+		"--advertise-address", c.network.Address, "--endpoint-reconciler-type", endpoints, "--service-cluster-ip-range", "10.96.0.0/16",
+		"--tls-cert-file", ServingCertificate, "--tls-private-key-file", ServingKey, "--token-auth-file", "tokens.csv",
 		"--service-account-issuer", "https://kubernetes.default.svc.cluster.local",
-		"--service-account-key-file", "signing.key", "--service-account-signing-key-file", "signing.key",
+		"--service-account-key-file", SigningKey, "--service-account-signing-key-file", SigningKey,
+		"--kubelet-preferred-address-types", "InternalIP", "--enable-aggregator-routing",
 		"--authorization-mode", "RBAC", "--shutdown-watch-termination-grace-period", "1s",
 		// The strictest clusters check who may set an owner reference.
 		"--enable-admission-plugins", "OwnerReferencesPermissionEnforcement")

@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
 
 	"mesh.internal/onboarding/lab/process"
+	"mesh.internal/onboarding/lab/programs"
 )
 
 // What the lab's Istio is called.
@@ -23,8 +27,6 @@ const (
 type IstiodOptions struct {
 	// Revision is empty for the default one.
 	Revision string
-	// MeshConfig is YAML that adds to the lab's mesh config, and has no defaultConfig.
-	MeshConfig string
 	// Hub and Tag name the injector's proxy image, if not one that does not exist.
 	Hub, Tag string
 	// Env adds to istiod's environment, as NAME=value.
@@ -41,34 +43,49 @@ type Istiod struct {
 	Debug string
 }
 
-// ConfigureIstio creates what installing a revision of Istio would, short of istiod.
+// IstioValues are the values of Istio's chart that every lab needs. The lab's Envoy is
+// upstream's build, which lacks Istio's filters for metadata exchange, ALPN and statistics.
+const IstioValues = `
+global: {multiCluster: {clusterName: ` + ClusterID + `}}
+telemetry: {enabled: false}
+env: {CLOUD_PLATFORM: none, PILOT_ENABLE_METADATA_EXCHANGE: "false", PILOT_ENABLE_ALPN_FILTER: "false"}
+meshConfig: {defaultConfig: {terminationDrainDuration: 1s, proxyMetadata: {CLOUD_PLATFORM: none}}}`
+
+// IstioChart returns the directory of one of Istio's charts, such as "base".
+func IstioChart(ctx context.Context, name string) (string, error) {
+	source, err := programs.IstioSource(ctx)
+	return filepath.Join(source, "manifests/charts", name), err
+}
+
+// IstiodChart is the name of istiod's chart.
+const IstiodChart = "istio-control/istio-discovery"
+
+// ConfigureIstio creates the ConfigMaps and the Service of a revision, as Istio's chart renders them.
 func (c *Cluster) ConfigureIstio(ctx context.Context, options IstiodOptions) error {
-	if err := c.CreateNamespace(ctx, IstioNamespace); err != nil {
+	helm, helmErr := programs.Find(ctx, "helm")
+	chart, chartErr := IstioChart(ctx, IstiodChart)
+	if err := errors.Join(helmErr, chartErr, c.CreateNamespace(ctx, IstioNamespace)); err != nil {
 		return err
 	}
-	suffix, revision := "", "default"
-	if options.Revision != "" {
-		suffix, revision = "-"+options.Revision, options.Revision
+	args := []string{"template", "istiod", chart, "--namespace", IstioNamespace, "--values", "-"}
+	for _, template := range []string{"configmap", "istiod-injector-configmap", "service"} {
+		args = append(args, "--show-only", "templates/"+template+".yaml")
 	}
-	mesh := fmt.Sprintf(`defaultConfig:
-  discoveryAddress: istiod%s.%s.svc:15012
-  terminationDrainDuration: 1s
-  proxyMetadata:
-    CLOUD_PLATFORM: none
-%s`, suffix, IstioNamespace, options.MeshConfig)
-	values := fmt.Sprintf(`{"revision": %q, "global": {"hub": %q, "tag": %q, "istioNamespace": %q,
-  "meshID": "", "network": "", "multiCluster": {"clusterName": %q}, "proxy": {"image": "proxyv2", "clusterDomain": "cluster.local"}}}`,
-		options.Revision, cmp.Or(options.Hub, "registry.invalid/istio"), cmp.Or(options.Tag, IstioVersion), IstioNamespace, ClusterID)
-	return c.Apply(ctx, IstioNamespace, fmt.Sprintf(`
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: istio%[1]s, labels: {istio.io/rev: %[2]q}}
-data: {mesh: %[3]q, meshNetworks: "networks: {}"}
----
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: istio-sidecar-injector%[1]s, labels: {istio.io/rev: %[2]q}}
-data: {values: %[4]q}`, suffix, revision, mesh, values))
+	for name, value := range map[string]string{
+		"revision": options.Revision, "global.hub": cmp.Or(options.Hub, "registry.invalid/istio"), "global.tag": cmp.Or(options.Tag, IstioVersion),
+		// Envoy binds these on every address, where another lab or a real sidecar may hold the usual ones.
+		"meshConfig.defaultConfig.proxyMetadata.ENVOY_STATUS_PORT":     strconv.Itoa(c.envoyPorts[0]),
+		"meshConfig.defaultConfig.proxyMetadata.ENVOY_PROMETHEUS_PORT": strconv.Itoa(c.envoyPorts[1]),
+	} {
+		args = append(args, "--set-string", name+"="+value)
+	}
+	render := exec.CommandContext(ctx, helm, args...)
+	render.Stdin = strings.NewReader(IstioValues)
+	manifests, err := programs.Output(render)
+	if err != nil {
+		return err
+	}
+	return c.Apply(ctx, IstioNamespace, manifests)
 }
 
 // StartIstiod installs a revision of Istio and runs its istiod. Revisions share one CA.
@@ -83,16 +100,17 @@ func (c *Cluster) StartIstiod(ctx context.Context, options IstiodOptions) (*Isti
 		return nil, err
 	}
 	name, env := "istiod", []string{
-		"POD_NAMESPACE=" + IstioNamespace, "CLUSTER_ID=" + ClusterID, "CLOUD_PLATFORM=none",
+		"POD_NAMESPACE=" + IstioNamespace, "CLUSTER_ID=" + ClusterID, "REVISION=" + cmp.Or(options.Revision, "default"),
+		// These are the variables of IstioValues.
+		"CLOUD_PLATFORM=none", "PILOT_ENABLE_METADATA_EXCHANGE=false", "PILOT_ENABLE_ALPN_FILTER=false",
 		"INJECT_ENABLED=false", "VALIDATION_WEBHOOK_CONFIG_NAME=", "INJECTION_WEBHOOK_CONFIG_NAME=",
 		// With no lease to wait out, a restarted istiod publishes its roots at once.
 		"ENABLE_LEADER_ELECTION=false",
 	}
 	if options.Revision != "" {
 		name += "-" + options.Revision
-		env = append(env, "REVISION="+options.Revision)
 	}
-	started, err := c.run(ctx, process.Spec{
+	started, err := c.Run(ctx, process.Spec{
 		Name:  name,
 		Env:   append(append(env, "POD_NAME="+name), options.Env...),
 		Ready: process.Answers(http.DefaultClient, "http://"+plain+"/ready"),

@@ -4,6 +4,7 @@
 package netns
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -63,6 +64,20 @@ func away(enter func() error, f func()) error {
 	}()
 	f()
 	return nil
+}
+
+// DialFrom connects to an IP address and port from the namespace that a file names.
+func DialFrom(ctx context.Context, namespace, address string) (conn net.Conn, err error) {
+	file, err := os.Open(namespace)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	enter := func() error { return unix.Setns(int(file.Fd()), unix.CLONE_NEWNET) }
+	if enterErr := away(enter, func() { conn, err = (&net.Dialer{}).DialContext(ctx, "tcp", address) }); enterErr != nil {
+		return nil, enterErr
+	}
+	return conn, err
 }
 
 // Do runs f in the namespace. Sockets that f opens stay there, but goroutines that it starts are outside.

@@ -11,18 +11,20 @@ import (
 // condaPackage returns the conda-forge package that holds a program.
 func condaPackage(name string) (spec string, ok bool) {
 	switch name {
-	case "etcd", "actionlint":
+	case "etcd", "actionlint", "coredns":
 		return name, true
-	case "kube-apiserver", "kube-controller-manager", "kubectl":
+	case "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl":
 		return "kubernetes-server=1.34", true
+	case "kubelet", "kube-proxy":
+		return "kubernetes-node=1.34", true
 	case "helm":
 		return "kubernetes-helm", true
 	}
 	return "", false
 }
 
-// fetch installs a package in the cache. These are Go programs that need
-// nothing from their prefix, so the prefix may be renamed.
+// fetch installs a package in the cache. None of these programs depends on
+// where its prefix is, so the prefix may be renamed.
 func fetch(ctx context.Context, name, spec string) (string, error) {
 	cache, err := CacheDir()
 	if err != nil {

@@ -1,7 +1,6 @@
 package programs
 
 import (
-	"errors"
 	"os"
 	"testing"
 )
@@ -16,10 +15,10 @@ func Unavailable(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
-// Check ends a test whose set-up failed, as Unavailable if a program is missing.
+// Check ends a test whose set-up failed, as Unavailable if this machine lacks something.
 func Check(t testing.TB, err error) {
 	t.Helper()
-	if errors.Is(err, ErrMissing) {
+	if IsUnavailable(err) {
 		Unavailable(t, err.Error())
 	}
 	if err != nil {
@@ -27,9 +26,18 @@ func Check(t testing.TB, err error) {
 	}
 }
 
+// NeedLab skips a test under -short, which is how `make unit` leaves out the tests that run other programs.
+func NeedLab(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("this needs the lab; `make test` runs it")
+	}
+}
+
 // Need is Find for a test.
 func Need(t testing.TB, name string) string {
 	t.Helper()
+	NeedLab(t)
 	path, err := Find(t.Context(), name)
 	Check(t, err)
 	return path
@@ -38,6 +46,7 @@ func Need(t testing.TB, name string) string {
 // NeedRoot ends a test that is not run as root, as Unavailable.
 func NeedRoot(t testing.TB, purpose string) {
 	t.Helper()
+	NeedLab(t)
 	if os.Geteuid() != 0 {
 		Unavailable(t, "root is needed to "+purpose)
 	}

@@ -16,6 +16,14 @@ import (
 // ErrMissing marks a program that is not installed and that the lab cannot get.
 var ErrMissing = errors.New("not installed")
 
+// ErrUnsupported marks a machine or an account that cannot run a part of the lab.
+var ErrUnsupported = errors.New("cannot run here")
+
+// IsUnavailable reports whether an error says only that this machine lacks something.
+func IsUnavailable(err error) bool {
+	return errors.Is(err, ErrMissing) || errors.Is(err, ErrUnsupported)
+}
+
 // Find returns the path of a program. The setting ONBOARDING_LAB_<NAME>, such
 // as ONBOARDING_LAB_PILOT_AGENT, overrides the search.
 func Find(ctx context.Context, name string) (string, error) {
@@ -28,6 +36,9 @@ func Find(ctx context.Context, name string) (string, error) {
 	}
 	if tool, ok := pinnedTool(name); ok {
 		return tool.find(ctx)
+	}
+	if name == "envoy" {
+		return findEnvoy(ctx)
 	}
 	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
 		if path, err := exec.LookPath(filepath.Join(assets, name)); err == nil {

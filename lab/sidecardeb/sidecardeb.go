@@ -1,5 +1,5 @@
 // Package sidecardeb builds a package with the layout of Istio's
-// istio-sidecar .deb, around the real pilot-agent and a stand-in for Envoy.
+// istio-sidecar .deb, around the real pilot-agent and a real Envoy.
 package sidecardeb
 
 import (
@@ -23,8 +23,7 @@ type Contents struct {
 	PilotAgent, Envoy, Template, Init string
 }
 
-// Standard returns the lab's usual contents. The setting ONBOARDING_LAB_ENVOY
-// names a real Envoy to take the stand-in's place.
+// Standard returns the lab's usual contents.
 func Standard(ctx context.Context, version string) (Contents, error) {
 	source, err := programs.IstioSource(ctx)
 	if err != nil {
@@ -32,16 +31,13 @@ func Standard(ctx context.Context, version string) (Contents, error) {
 	}
 	contents := Contents{
 		Version:  version,
-		Envoy:    os.Getenv("ONBOARDING_LAB_ENVOY"),
 		Template: filepath.Join(source, "tools/packaging/common/envoy_bootstrap.json"),
 		Init:     filepath.Join(source, "tools/packaging/common/istio-start.sh"),
 	}
 	if contents.PilotAgent, err = programs.Find(ctx, "pilot-agent"); err != nil {
 		return Contents{}, err
 	}
-	if contents.Envoy == "" {
-		contents.Envoy, err = programs.Build(ctx, "lab/cmd/envoy", false)
-	}
+	contents.Envoy, err = programs.Find(ctx, "envoy")
 	return contents, err
 }
 

@@ -2,50 +2,59 @@ package main
 
 import (
 	"fmt"
-	"os/exec"
 	"strings"
 	"time"
 
 	"mesh.internal/onboarding/lab"
-	"mesh.internal/onboarding/lab/programs"
+	"mesh.internal/onboarding/lab/report"
 )
 
-// demo joins two hosts and makes a call from one to the other.
-func demo(t lab.T) {
-	start := time.Now()
-	step := func(text string) { fmt.Printf("[%4.1fs] %s\n", time.Since(start).Seconds(), text) }
-	show := func(text string) { fmt.Printf("        %s\n", strings.ReplaceAll(text, "\n", "\n        ")) }
-
-	kubectl, err := programs.Find(t.Context(), "kubectl")
-	if err != nil {
-		t.Fatalf("%v", err)
+// demo makes HTTP calls through Envoy: between a pod and a booted host if it can, and else between two hosts that are processes.
+func demo(t lab.T, withPods bool) {
+	s := screen{t: t, start: time.Now()}
+	if !withPods || !demoWithPods(s) {
+		demoWithProcesses(s)
 	}
-	step("Starting etcd, the Kubernetes API server and istiod")
-	m := startMesh(t)
-	step("Starting the plane")
-	plane := m.StartPlane(lab.PlaneOptions{})
+	s.step("Cleaning up")
+}
 
-	step("Joining two hosts, each with a token from `onboarding-plane token create`")
-	server := m.StartHost(lab.HostOptions{Name: "server", Token: plane.Token("server")})
-	client := m.StartHost(lab.HostOptions{Name: "client", Token: plane.Token("client")})
-	server.Serve()
-	for _, host := range []*lab.Host{server, client} {
-		status := host.AwaitServing()
-		show(fmt.Sprintf("%s installed sidecar %s from the plane, and serves", status.Host, status.Sidecar.Version))
+// screen shows the demo's steps.
+type screen struct {
+	t     lab.T
+	start time.Time
+}
+
+func (s screen) step(text string) { fmt.Printf("[%5.1fs] %s\n", time.Since(s.start).Seconds(), text) }
+
+func (s screen) show(text string) {
+	fmt.Printf("         %s\n", strings.ReplaceAll(text, "\n", "\n         "))
+}
+
+// showCall shows the identities in a call's handshake, which must be the two service accounts'.
+func (s screen) showCall(call report.Call, clientID, serverID string) {
+	if call.ClientID != clientID || call.ServerID != serverID {
+		s.t.Fatalf("the handshake shows the wrong identities: %+v", call)
 	}
+	s.show(fmt.Sprintf("200 from %s\ncaller %s\nserver %s", call.Server, call.ClientID, call.ServerID))
+}
 
-	step("kubectl get workloadautoregistrations -n demo -o wide")
-	table, err := programs.Output(exec.CommandContext(t.Context(), kubectl, "--kubeconfig", m.Kubeconfig,
-		"--cache-dir", m.Processes.Dir, "get", "workloadautoregistrations", "-n", m.Namespace, "-o", "wide"))
-	m.Check(err)
-	show(table)
+// showDenial repeats a call until Envoy refuses it by policy.
+func (s screen) showDenial(call func() error) {
+	const denial = "RBAC: access denied"
+	lab.Eventually(s.t, "the policy to apply", func() error {
+		if err := call(); err == nil || !strings.Contains(err.Error(), "403") || !strings.Contains(err.Error(), denial) {
+			return fmt.Errorf("the call gave %v", err) //nolint:errorlint // err may be nil.
+		}
+		return nil
+	})
+	s.show("403 " + denial)
+}
 
-	step("Calling the server from the client, under STRICT mutual TLS")
-	call := client.Dial("server").AwaitServers(server)
-	if call.ServerID != m.Identity("server") || call.ClientID != m.Identity("client") {
-		t.Fatalf("the handshake shows the wrong identities: %+v", call)
-	}
-	show("the client saw " + call.ServerID)
-	show("the server saw " + call.ClientID)
-	step("Cleaning up")
+// denyPolicy keeps an identity from the workloads with the label app=name.
+func denyPolicy(name, identity string) string {
+	return fmt.Sprintf(`
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: deny}
+spec: {selector: {matchLabels: {app: %q}}, action: DENY, rules: [{from: [{source: {principals: [%q]}}]}]}`, name, strings.TrimPrefix(identity, "spiffe://"))
 }

@@ -44,7 +44,9 @@ func run(ctx context.Context, args []string) error {
 	}
 	switch strings.Join(args, " ") {
 	case "demo":
-		return lab.Run(ctx, demo)
+		return lab.Run(ctx, func(t lab.T) { demo(t, os.Geteuid() == 0) })
+	case "demo -no-pods":
+		return lab.Run(ctx, func(t lab.T) { demo(t, false) })
 	case "up":
 		return up(ctx)
 	case "hold":
@@ -52,7 +54,7 @@ func run(ctx context.Context, args []string) error {
 	case "down":
 		return down()
 	}
-	return errors.New("usage: lab demo|chaos|bench|up|down")
+	return errors.New("usage: lab demo [-no-pods] | chaos | bench | up | down")
 }
 
 // startMesh starts a lab, for as long as t lasts, with the namespace "demo".
@@ -66,8 +68,5 @@ func startMesh(t lab.T) *lab.Mesh {
 			t.Errorf("cannot clean up: %v", err)
 		}
 	})
-	m := l.NewNamedMesh(t, "demo")
-	m.AddGroup("server", lab.Proxyless, m.EchoProbe())
-	m.AddGroup("client", lab.Proxyless)
-	return m
+	return l.NewNamedMesh(t, "demo")
 }

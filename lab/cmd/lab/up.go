@@ -111,6 +111,8 @@ func hold(ctx context.Context) error {
 		}
 		fmt.Println("Starting etcd, the Kubernetes API server, istiod and the plane")
 		m := startMesh(t)
+		m.AddGroup("server", lab.Proxyless, m.EchoProbe())
+		m.AddGroup("client", lab.Proxyless)
 		plane := m.StartPlane(lab.PlaneOptions{Namespace: "onboarding-system", AllNamespaces: true})
 		bin := filepath.Join(m.Processes.Dir, "bin")
 		m.Check(os.Mkdir(bin, 0o755))

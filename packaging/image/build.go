@@ -1,0 +1,133 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing/fstest"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
+)
+
+const (
+	planePath    = "usr/bin/onboarding-plane"
+	packagesPath = "usr/share/onboarding-plane/packages/"
+	rootsPath    = "etc/ssl/certs/ca-certificates.crt"
+)
+
+func build(dir, version, packages string, planes []string) error {
+	shared, err := sharedLayer(packages)
+	if err != nil {
+		return err
+	}
+	var index v1.ImageIndex = empty.Index
+	for _, plane := range planes {
+		architecture, binary, _ := strings.Cut(plane, "=")
+		image, err := newImage(architecture, version, binary, shared)
+		if err != nil {
+			return err
+		}
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{
+			Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: architecture}},
+		})
+	}
+	// An earlier image's blobs would stay for ever.
+	if err := os.RemoveAll(filepath.Join(dir, "blobs")); err != nil {
+		return err
+	}
+	_, err = layout.Write(dir, index)
+	return err
+}
+
+// sharedLayer holds what is the same for every architecture.
+func sharedLayer(packages string) (v1.Layer, error) {
+	files := fstest.MapFS{rootsPath: {Data: publicRoots(), Mode: 0o644}}
+	paths, err := filepath.Glob(filepath.Join(packages, "onboarding-agent_*"))
+	if err != nil || len(paths) == 0 {
+		return nil, fmt.Errorf("%s holds no package of the agent; run `make packages` first", packages)
+	}
+	for _, path := range paths {
+		content, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		files[packagesPath+filepath.Base(path)] = &fstest.MapFile{Data: content, Mode: 0o644}
+	}
+	return newLayer(files)
+}
+
+// publicRoots are for registries, the clouds' APIs and OIDC issuers. They are
+// Mozilla's list as go.mod pins it, since this machine's would differ from another's.
+func publicRoots() (text []byte) {
+	for root := range bundle.Roots() {
+		// A PEM file cannot say that a root is trusted only up to some date.
+		if root.Constraint == nil {
+			text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+		}
+	}
+	return text
+}
+
+func newImage(architecture, version, binary string, shared v1.Layer) (v1.Image, error) {
+	content, err := os.ReadFile(binary)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the plane for %s: %w", architecture, err)
+	}
+	own, err := newLayer(fstest.MapFS{planePath: {Data: content, Mode: 0o755}})
+	if err != nil {
+		return nil, err
+	}
+	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	image, err := mutate.ConfigFile(base, &v1.ConfigFile{
+		OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{
+			Entrypoint: []string{"/" + planePath}, User: "65532:65532",
+			ExposedPorts: map[string]struct{}{"15443/tcp": {}, "9082/tcp": {}},
+			Labels:       map[string]string{"org.opencontainers.image.version": version, "org.opencontainers.image.licenses": "Apache-2.0"},
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(image, shared, own)
+}
+
+// newLayer packs files in order of their names, with no time and no owner but root.
+func newLayer(files fstest.MapFS) (v1.Layer, error) {
+	var packed bytes.Buffer
+	compressor := gzip.NewWriter(&packed)
+	archive := tar.NewWriter(compressor)
+	err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil || path == ".":
+			return err
+		case entry.IsDir():
+			return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path + "/", Mode: 0o755})
+		}
+		file := files[path]
+		if err := archive.WriteHeader(&tar.Header{Name: path, Mode: int64(file.Mode), Size: int64(len(file.Data))}); err != nil {
+			return err
+		}
+		_, err = archive.Write(file.Data)
+		return err
+	})
+	if err := errors.Join(err, archive.Close(), compressor.Close()); err != nil {
+		return nil, err
+	}
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil }
+	return tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer))
+}

@@ -1,0 +1,56 @@
+// Command image builds the plane's container image and pushes it, with no Docker daemon. `make image` runs it.
+//
+//	image build DIRECTORY VERSION PACKAGES ARCH=PLANE...    writes an OCI layout, with an image for each ARCH
+//	image push DIRECTORY REFERENCE                          pushes one, with the credentials of `docker login`
+//
+// PACKAGES is a directory with the agent's packages, and PLANE is the plane's binary. Equal inputs give equal bytes.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	switch {
+	case len(args) >= 5 && args[0] == "build":
+		return build(args[1], args[2], args[3], args[4:])
+	case len(args) == 3 && args[0] == "push":
+		return push(args[1], args[2])
+	}
+	return errors.New("usage: image build DIRECTORY VERSION PACKAGES ARCH=PLANE... | image push DIRECTORY REFERENCE")
+}
+
+func push(dir, to string) error {
+	// Strict, so that a forgotten registry does not mean a public one.
+	tag, err := name.NewTag(to, name.StrictValidation)
+	if err != nil {
+		return fmt.Errorf("cannot push to %q; name a registry and a tag, as in IMAGE=registry.example.com/onboarding-plane:0.1.0", to)
+	}
+	index, err := layout.ImageIndexFromPath(dir)
+	if err != nil {
+		return fmt.Errorf("cannot read the image: %w; run `make image` first", err)
+	}
+	digest, err := index.Digest()
+	if err != nil {
+		return err
+	}
+	if err := remote.WriteIndex(tag, index, remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+		return fmt.Errorf("cannot push to %s: %w; check the name, and log in with `docker login` or `podman login`", tag, err)
+	}
+	fmt.Printf("Pushed %s@%s\n", tag, digest)
+	return nil
+}
