@@ -1,0 +1,34 @@
+package main
+
+import (
+	"flag"
+	"reflect"
+	"testing"
+
+	"mesh.internal/onboarding/lab/promised"
+	"mesh.internal/onboarding/plane/admit"
+	"mesh.internal/onboarding/plane/attest"
+	"mesh.internal/onboarding/plane/external"
+	"mesh.internal/onboarding/plane/fleet"
+)
+
+var update = flag.Bool("update", false, promised.UpdateUsage)
+
+func TestPromisedCommandsAndFlags(t *testing.T) {
+	list := promised.List{File: "plane-flags.txt", Promise: "the plane's commands and flags keep working"}
+	list.Check(t, promised.CommandLines(newRootCommand()), *update)
+}
+
+func TestPromisedJSONFields(t *testing.T) {
+	outputs := promised.Outputs{
+		"onboarding-plane describe":       {reflect.TypeFor[fleet.Description]()},
+		"onboarding-plane hosts":          {reflect.TypeFor[[]fleet.Host]()},
+		"onboarding-plane policy check":   {reflect.TypeFor[admit.Decision]()},
+		"onboarding-plane proof inspect":  {reflect.TypeFor[proofVerdict[attest.AWSDocument]](), reflect.TypeFor[proofVerdict[attest.AzureDocument]]()},
+		"onboarding-plane report":         {reflect.TypeFor[external.Report]()},
+		"onboarding-plane rollout status": {reflect.TypeFor[[]listedRollout]()},
+		"onboarding-plane token list":     {reflect.TypeFor[[]listedToken]()},
+	}
+	list := promised.List{File: "plane-json.txt", Promise: "the fields of the plane's --json keep working"}
+	list.Check(t, outputs.Lines(t, newRootCommand()), *update)
+}
