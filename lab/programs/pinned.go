@@ -22,6 +22,7 @@ func pinnedTool(name string) (pinned, bool) {
 		{"controller-gen", "generate", "sigs.k8s.io/controller-tools/cmd/controller-gen", ""},
 		{"protoc-gen-go", "generate", "google.golang.org/protobuf/cmd/protoc-gen-go", ""},
 		{"protoc-gen-go-grpc", "generate", "google.golang.org/grpc/cmd/protoc-gen-go-grpc", ""},
+		{"apidiff", "apidiff", "golang.org/x/exp/cmd/apidiff", ""},
 		{"golangci-lint", "lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint", ""},
 		{"nfpm", "package", "github.com/goreleaser/nfpm/v2/cmd/nfpm", ""},
 		{"ec2-metadata-mock", "ec2mock", "github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock", ""},
