@@ -4,33 +4,58 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"reflect"
+	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/lab/programs"
+	"mesh.internal/onboarding/lab/released"
 )
 
-// The files in testdata are as a released agent wrote them. They must open for ever. Their key is all zeros.
-func TestFormatOneOpensWhole(t *testing.T) {
-	old, rewritten := state.Dir("testdata/format1"), state.Dir(t.TempDir())
+// The files are as released agents wrote them, and must open for ever. testdata/README.md describes them.
+func TestReleasedStateOpensWhole(t *testing.T) {
+	const testdata = "../../testdata/"
+	if _, err := os.Stat(testdata + released.Commit + "/host-state"); err != nil {
+		t.Errorf("the release has no stored state; record it as testdata/README.md says: %v", err)
+	}
+	hosts, err := filepath.Glob(testdata + "*/host-state/*")
+	programs.Check(t, err)
+	for _, dir := range append(hosts, testdata+"format1") {
+		t.Run(strings.TrimPrefix(dir, testdata), func(t *testing.T) {
+			files, err := os.ReadDir(dir)
+			programs.Check(t, err)
+			rewritten := rewrite(t, state.Dir(dir))
+			for _, file := range files {
+				path := filepath.Join(string(rewritten), file.Name())
+				if diff := cmp.Diff(decode(t, filepath.Join(dir, file.Name())), decode(t, path)); diff != "" {
+					t.Errorf("this breaks the promise that a host's state opens whole. %s (-stored +rewritten):\n%s", file.Name(), diff)
+				}
+				if info, err := os.Stat(path); err != nil || info.Mode() != 0o600 {
+					t.Errorf("%s is not of mode 0600 (%v)", file.Name(), err)
+				}
+			}
+		})
+	}
+}
+
+func rewrite(t *testing.T, old state.Dir) state.Dir {
+	t.Helper()
+	rewritten := state.Dir(t.TempDir())
 	identity, identityErr := old.Identity()
 	boot, bootErr := old.Boot()
 	cordons, cordonsErr := old.Cordons()
 	for _, err := range []error{identityErr, bootErr, cordonsErr, rewritten.SaveIdentity(identity), rewritten.SaveBoot(boot), rewritten.SaveCordons(cordons)} {
-		if err != nil {
-			t.Fatal(err)
-		}
+		programs.Check(t, err)
 	}
-	for _, name := range []string{"identity.json", "boot.json", "cordons.json"} {
-		want, _ := os.ReadFile(filepath.Join(string(old), name))
-		got, _ := os.ReadFile(filepath.Join(string(rewritten), name))
-		if info, err := os.Stat(filepath.Join(string(rewritten), name)); err != nil || info.Mode() != 0o600 || len(want) == 0 || !reflect.DeepEqual(decode(got), decode(want)) {
-			t.Errorf("%s came back as %s (%v)", name, got, err)
-		}
-	}
+	return rewritten
 }
 
-func decode(text []byte) (value any) {
-	_ = json.Unmarshal(text, &value)
+func decode(t *testing.T, path string) (value any) {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	programs.Check(t, err)
+	programs.Check(t, json.Unmarshal(text, &value))
 	return value
 }
