@@ -120,7 +120,7 @@ func (m *Mesh) Pod(name string) *Workload {
 // BootHost starts a host that runs the application and has no agent. cloud-init runs only if there is user data.
 func (m *Mesh) BootHost(name, userData string) *Workload {
 	m.t.Helper()
-	n := firstHost + m.hosts.Add(1)
+	n := firstHost + m.hosts.Add(1) - 1
 	address := netip.MustParseAddr(fmt.Sprint("10.77.0.", n))
 	network := m.path(fmt.Sprint("network-", n))
 	// This prints the host's cgroups.
