@@ -39,12 +39,13 @@ template: {serviceAccount: %[1]q, ports: {grpc: %[2]d}}`, name, m.AppPort), patc
 // one, Envoy would bind the port of every Service in the lab. Its ingress leads to ControlPort of the host.
 func (m *Mesh) AddExplicitGroup(name string, patches ...string) {
 	m.t.Helper()
-	m.addSidecar(name, "app", "127.0.0.2", m.AppPort)
+	m.addSidecar(name, "app", "", "127.0.0.2", m.AppPort)
 	m.AddGroup(name, append([]string{Explicit}, patches...)...)
 }
 
-// addSidecar gives the hosts whose label has the value name their two listeners.
-func (m *Mesh) addSidecar(name, label, egressAddress string, egressPort int) {
+// addSidecar gives the hosts whose label has the value name their two listeners. With no
+// ingress address, Istio binds the host's, or every address if the host's is on loopback.
+func (m *Mesh) addSidecar(name, label, ingressAddress, egressAddress string, egressPort int) {
 	m.t.Helper()
 	m.Apply(fmt.Sprintf(`
 apiVersion: networking.istio.io/v1
@@ -52,9 +53,9 @@ kind: Sidecar
 metadata: {name: %[1]q}
 spec:
   workloadSelector: {labels: {%[2]s: %[1]q}}
-  ingress: [{port: {number: %[3]d, protocol: HTTP, name: http}, defaultEndpoint: "0.0.0.0:%[4]d"}]
+  ingress: [{bind: %[7]q, port: {number: %[3]d, protocol: HTTP, name: http}, defaultEndpoint: "0.0.0.0:%[4]d"}]
   egress: [{bind: %[5]q, port: {number: %[6]d, protocol: HTTP, name: http}, hosts: ["./*"]}]`,
-		name, label, m.AppPort, m.ControlPort, egressAddress, egressPort))
+		name, label, m.AppPort, m.ControlPort, egressAddress, egressPort, ingressAddress))
 }
 
 // AddService creates a Service for the hosts with the label app=name, and has

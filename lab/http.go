@@ -52,9 +52,9 @@ func (p *Plane) JoinHTTP(group, name string) HTTPHost {
 	m := p.mesh
 	m.t.Helper()
 	options := m.named(HostOptions{Name: name, Token: p.Token(group), Unpacked: !p.download})
-	// The hosts share a loopback interface, so each needs an egress address, and thus a Sidecar resource, of its own.
+	// The hosts share a loopback interface, so each needs listeners on its own address, and thus a Sidecar resource, of its own.
 	options.OnboardingConfig = fmt.Sprintf("workload: {labels: {host: %q}}", options.Name)
-	m.addSidecar(options.Name, "host", options.Address, m.ServicePort)
+	m.addSidecar(options.Name, "host", options.Address, options.Address, m.ServicePort)
 	app := m.StartApp(options.Name, net.JoinHostPort(options.Address, strconv.Itoa(m.ControlPort)))
 	return HTTPHost{Host: m.StartHost(options), App: app}
 }
@@ -71,7 +71,7 @@ func (m *Mesh) StartApp(name, address string) *process.Process {
 // Caller calls a name in the mesh through the host's Envoy, with a new connection each time.
 func (h HTTPHost) Caller(name string) Caller {
 	port := strconv.Itoa(h.mesh.ServicePort)
-	client := &http.Client{Timeout: process.Patience, Transport: &http.Transport{
+	client := &http.Client{Timeout: report.CallTimeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return (&net.Dialer{}).DialContext(ctx, network, net.JoinHostPort(h.Address, port))

@@ -10,12 +10,10 @@ import (
 	"errors"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"mesh.internal/onboarding/lab/cluster"
 	"mesh.internal/onboarding/lab/programs"
@@ -115,9 +113,5 @@ func product(ctx context.Context, name string) (daemon, plain string, err error)
 func command(ctx context.Context, env []string, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = append([]string{}, env...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	// Pdeathsig follows the thread that started the command.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	return programs.Output(cmd)
+	return programs.OutputWhileAlive(cmd)
 }

@@ -1,5 +1,7 @@
 ARCHES ?= amd64 arm64
 DIST ?= dist
+# Only the command line may name where to push. The environment may hold another project's IMAGE.
+IMAGE :=
 
 .PHONY: packages image push-image
 

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"mesh.internal/onboarding/lab"
@@ -15,17 +16,19 @@ import (
 	"mesh.internal/onboarding/lab/programs"
 )
 
-// machineState is what the cluster could change outside its namespaces, and must not.
+// machineState is what the cluster could change outside its namespaces, and must not. Other programs
+// come and go meanwhile, so of mounts, links and rules it has only those that the cluster could have made.
 func machineState(t *testing.T) string {
 	state, err := programs.Output(exec.CommandContext(t.Context(), "sh", "-c", `exec 2>&1
-		cat /proc/self/mountinfo /proc/net/route /etc/resolv.conf /etc/hosts; hostname; ls /sys/class/net; nft --stateless list ruleset
+		cat /etc/hosts; hostname; grep 10.77.0.2 /etc/resolv.conf; grep -c onboarding-run- /proc/self/mountinfo
+		ls /sys/class/net | grep -Ex 'lan|host[0-9]+'; nft list ruleset | grep -c 10.78.0.1
 		cd /proc/sys; grep . vm/overcommit_memory kernel/panic* kernel/keys/root_max* net/ipv4/ip_forward net/netfilter/nf_conntrack_max
 		ls -d /var/lib/kubelet /var/lib/containerd /var/log/pods /run/containerd /opt/containerd /usr/libexec/kubernetes; true`))
 	programs.Check(t, err)
 	return state
 }
 
-// The demo has a cluster of its own. This kills it before its last step.
+// The demo has a cluster of its own. This kills it once the pod has called the VM.
 func TestDemoAsRootAndWhatKillingItLeaves(t *testing.T) {
 	programs.NeedRoot(t, "run pods")
 	program, err := programs.Build(t.Context(), "lab/cmd/lab", false)
@@ -49,13 +52,13 @@ func TestDemoAsRootAndWhatKillingItLeaves(t *testing.T) {
 		if strings.Contains(lines.Text(), "without pods") {
 			programs.Unavailable(t, screen.String())
 		}
-		if strings.Contains(lines.Text(), "The pod calls the VM") {
+		if strings.Contains(lines.Text(), "An AuthorizationPolicy") {
+			// Or it would go on, and clean up by itself.
+			programs.Check(t, demo.Process.Signal(syscall.SIGSTOP))
 			running = findLeftovers(t, group.Dir)
 			if during := machineState(t); during != before {
 				t.Errorf("the machine had\n%s\nand with the cluster up has\n%s", before, during)
 			}
-		}
-		if strings.Contains(lines.Text(), "The VM calls the pod") {
 			break
 		}
 	}
@@ -63,7 +66,7 @@ func TestDemoAsRootAndWhatKillingItLeaves(t *testing.T) {
 	if err := demo.Wait(); err == nil || !strings.Contains(err.Error(), "killed") {
 		t.Fatalf("the demo ended by itself, with %v:\n%s", err, &screen)
 	}
-	for _, want := range []string{"caller " + lab.Identity("demo", "web"), "server " + lab.Identity("demo", "ledger"), "403 RBAC: access denied"} {
+	for _, want := range []string{"caller " + lab.Identity("demo", "web"), "server " + lab.Identity("demo", "ledger")} {
 		if !strings.Contains(screen.String(), want) {
 			t.Errorf("the demo did not print %q:\n%s", want, &screen)
 		}

@@ -75,7 +75,7 @@ func routingCases() []parityCase {
 	}, {
 		name:    "weights",
 		config:  poolRoutes("{route: [{" + target + ", weight: 80}, {" + other + ", weight: 20}]}"),
-		request: `for i in $(seq 60); do echo $POOL; done | xargs curl --silent | sort | uniq --count | awk '{print $2, ($1 > 40 ? "most" : "few")}'`,
+		request: `for i in $(seq 200); do echo $POOL; done | xargs curl --silent | sort | uniq --count | awk '{print $2, ($1 > 140 ? "most" : "few")}'`,
 		want:    "other few $TARGET most",
 	}, {
 		name:    "a header route",

@@ -18,12 +18,12 @@ func TestQuickStart(t *testing.T) {
 	m.RemovePlaneAtEnd()
 	text, err := os.ReadFile("../../docs/quick-start.md")
 	m.Check(err)
-	page, dir := string(text), t.TempDir()
+	page, dir := string(text), m.Group.Dir
 
 	// One file carries the shell's variables from block to block. The lab differs from the page in
 	// two ways: it builds for one architecture, and its registry has a private root.
 	session := filepath.Join(dir, "session")
-	m.Check(os.WriteFile(session, []byte("export ARCHES="+runtime.GOARCH+" DIST="+dir), 0o600))
+	m.Check(os.WriteFile(session, []byte("export ARCHES="+runtime.GOARCH+" DIST="+dir+"/dist"), 0o600))
 	onWorkstation := func(block string) (stdout, stderr string) {
 		t.Helper()
 		cmd := m.Shell(t.Context(), `helm() { command helm "$@" `+podcluster.RegistryRootValues+"; }\n"+

@@ -67,6 +67,10 @@ func (p Place) Boot(ctx context.Context, spec Spec) (*Host, error) {
 		return nil, err
 	}
 	dir := filepath.Join(p.Group.Dir, "host-"+p.Address.String())
+	// It holds the host's token and key.
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
 	for _, layer := range []string{"upper", "work", "root"} {
 		if err := os.MkdirAll(filepath.Join(dir, layer), 0o755); err != nil {
 			return nil, err

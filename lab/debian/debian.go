@@ -33,17 +33,29 @@ func (r Root) Build(ctx context.Context) (string, error) {
 		return "", err
 	}
 	sum := sha256.Sum256([]byte(suite + r.Packages + r.Customise))
-	root := filepath.Join(cache, fmt.Sprintf("debian-%x", sum[:4]))
+	root := filepath.Join(cache, "debian", fmt.Sprintf("%x", sum[:4]))
+	// A root has setuid programs, device files and directories that anybody may write to.
+	if err := os.MkdirAll(cache, 0o755); err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(filepath.Dir(root), 0o700); err != nil {
+		return "", err
+	}
 	return root, programs.Once(ctx, root, "building a Debian root for "+r.Purpose, func(draft string) error {
+		if exec.CommandContext(ctx, "unshare", "--mount", "--pid", "--fork", "true").Run() != nil {
+			return fmt.Errorf("%w: building a Debian root needs new mount and PID namespaces; run this as root, and in no container that withholds CAP_SYS_ADMIN", programs.ErrUnsupported)
+		}
 		mmdebstrap, err := findMmdebstrap(ctx, cache)
 		if err != nil {
 			return err
 		}
-		args := []string{"--variant=minbase", "--format=directory", "--include=" + r.Packages}
+		// mmdebstrap mounts this machine's /dev/shm in the draft. No mount may outlast a killed build,
+		// or removing the draft would empty that directory.
+		args := []string{"--mount", "--pid", "--fork", "--kill-child", "--mount-proc", mmdebstrap, "--variant=minbase", "--format=directory", "--include=" + r.Packages}
 		if r.Customise != "" {
 			args = append(args, "--customize-hook="+r.Customise)
 		}
-		_, err = programs.Output(exec.CommandContext(ctx, mmdebstrap, append(args, suite, draft)...))
+		_, err = programs.OutputWhileAlive(exec.CommandContext(ctx, "unshare", append(args, suite, draft)...))
 		return err
 	})
 }
@@ -64,7 +76,8 @@ func findMmdebstrap(ctx context.Context, cache string) (string, error) {
 		if err := os.MkdirAll(filepath.Join(draft, "lists/partial"), 0o755); err != nil {
 			return err
 		}
-		download := exec.CommandContext(ctx, "sh", "-ec", `set -- -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
+		download := exec.CommandContext(ctx, "sh", "-ec", `echo '#clear APT::Update;' >no-hooks.conf
+			set -- -c no-hooks.conf -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
 			apt-get "$@" update || true # One unrelated source may be out of reach.
 			apt-get "$@" download mmdebstrap
 			dpkg-deb --extract mmdebstrap_*.deb .

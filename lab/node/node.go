@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -46,6 +47,16 @@ func NeedRoot() error {
 func Start(ctx context.Context, dir string, shared ...string) (*Node, error) {
 	if err := NeedRoot(); err != nil {
 		return nil, err
+	}
+	cache, err := programs.CacheDir()
+	if err != nil {
+		return nil, err
+	}
+	// These paths go into mount options and shell scripts.
+	for setting, path := range map[string]string{"TMPDIR": dir, "ONBOARDING_LAB_CACHE": cache} {
+		if !regexp.MustCompile(`^/[-\w./@+]+$`).MatchString(path) {
+			return nil, fmt.Errorf("the node cannot use the path %q; set %s to an absolute path with no spaces or punctuation", path, setting)
+		}
 	}
 	if _, err := programs.Find(ctx, "nsenter"); err != nil {
 		return nil, err

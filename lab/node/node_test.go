@@ -49,3 +49,10 @@ func TestMachineThatCannotRunANodeIsToldInOneLine(t *testing.T) {
 		}
 	}
 }
+
+func TestPathThatWouldBreakAMountIsRefused(t *testing.T) {
+	programs.NeedRoot(t, "make a node")
+	if _, err := Start(t.Context(), filepath.Join(t.TempDir(), "a,b")); err == nil || !strings.Contains(err.Error(), "set TMPDIR") {
+		t.Errorf("got %v, want the setting to change", err)
+	}
+}

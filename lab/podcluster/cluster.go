@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -130,7 +132,8 @@ func (c *Cluster) writeFiles(files map[string]string) error {
 }
 
 func (c *Cluster) linkTools(ctx context.Context) error {
-	if err := os.Mkdir(c.path("bin"), 0o755); err != nil {
+	// With no file for Docker, a push would look for Podman's credentials.
+	if err := errors.Join(os.Mkdir(c.path("bin"), 0o755), c.writeFiles(map[string]string{"home/config.json": "{}"})); err != nil {
 		return err
 	}
 	for _, name := range []string{"kubectl", "helm"} {
@@ -151,9 +154,12 @@ func (c *Cluster) Shell(ctx context.Context, script string) *exec.Cmd {
 	enter := c.node.EnterNetwork()
 	cmd := exec.CommandContext(ctx, enter[0], append(enter[1:], "unshare", "--mount", "bash", "-ec",
 		`mount --bind "$0" /etc/resolv.conf; `+script, c.path(resolverFile))...)
-	cmd.Env = append(os.Environ(), "PATH="+c.path("bin")+":"+os.Getenv("PATH"), "KUBECONFIG="+c.Kubeconfig, "MAKEFLAGS=",
-		"SSL_CERT_FILE="+c.path(cluster.ServingCertificate), "NO_PROXY=*", "no_proxy=*")
-	// The user's own credentials and caches stay out of it.
+	// The user's credentials and proxies stay out of it. Go needs its settings, to find its caches.
+	kept := regexp.MustCompile(`^(HOME|TMPDIR|XDG_CACHE_HOME|XDG_CONFIG_HOME|C?GO(_ENABLED|ROOT|PATH|CACHE|MODCACHE|FLAGS|TOOLCHAIN|ENV)|ONBOARDING_LAB_\w+)=`)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return !kept.MatchString(variable) })
+	// The C library's resolver could ask a daemon of this machine.
+	cmd.Env = append(cmd.Env, "PATH="+c.path("bin")+":"+os.Getenv("PATH"), "KUBECONFIG="+c.Kubeconfig,
+		"SSL_CERT_FILE="+c.path(cluster.ServingCertificate), "GODEBUG=netdns=go")
 	for _, name := range []string{"KUBECACHEDIR", "DOCKER_CONFIG", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"} {
 		cmd.Env = append(cmd.Env, name+"="+c.path("home"))
 	}

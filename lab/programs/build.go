@@ -35,7 +35,7 @@ func Build(ctx context.Context, command string, race bool) (string, error) {
 	return binary, nil
 }
 
-// Make runs make in a directory. It passes on none of the variables of a make that started the lab.
+// Make runs make in a directory. It passes on none of the flags of a make that started the lab.
 func Make(ctx context.Context, dir string, args ...string) error {
 	program, err := Find(ctx, "make")
 	if err != nil {

@@ -10,7 +10,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
+	"syscall"
 )
 
 // ErrMissing marks a program that is not installed and that the lab cannot get.
@@ -78,6 +80,15 @@ func Checkout() (string, error) {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
+}
+
+// OutputWhileAlive is Output for a command that is killed if this process is.
+func OutputWhileAlive(cmd *exec.Cmd) (string, error) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// Pdeathsig follows the thread that started the command.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return Output(cmd)
 }
 
 // Output runs a command and returns its standard output, trimmed. A failure

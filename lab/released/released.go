@@ -63,7 +63,7 @@ func Build(ctx context.Context) (Release, error) {
 		Packages: filepath.Join(dir, "packages"),
 	}
 	return release, programs.Once(ctx, dir, "building the released commit", func(draft string) error {
-		if err := programs.Make(ctx, source, "build", "packages", "ARCHES="+runtime.GOARCH); err != nil {
+		if err := programs.Make(ctx, source, "build", "packages", "ARCHES="+runtime.GOARCH, "VERSION="+Commit, "DIST=dist"); err != nil {
 			return err
 		}
 		if err := os.Rename(filepath.Join(source, "bin"), draft); err != nil {

@@ -5,12 +5,16 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
+	"time"
 
 	"mesh.internal/onboarding/lab/process"
 )
 
 // CallPath is where the HTTP application answers with a Call.
 const CallPath = "/call"
+
+// CallTimeout is shorter than a long fault of the fault run, so that a call which stalls through one counts as failed.
+const CallTimeout = 14 * time.Second
 
 // CallOf describes a request as the HTTP application got it. Envoy puts both identities of its handshake in a header.
 func CallOf(server string, request *http.Request) Call {

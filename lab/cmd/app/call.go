@@ -70,7 +70,7 @@ func converse(ctx context.Context, conn io.ReadWriteCloser) (name string, err er
 
 // load uses a new connection for each call, since an old one would hide a listener or a rule that has gone.
 func load(address string) error {
-	client := &http.Client{Timeout: callTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := &http.Client{Timeout: report.CallTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	for lines := json.NewEncoder(os.Stdout); ; time.Sleep(20 * time.Millisecond) {
 		call, err := report.Get(context.Background(), client, address)
 		attempt := report.Attempt{Time: time.Now(), Call: call}

@@ -12,10 +12,9 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"time"
-)
 
-const callTimeout = 30 * time.Second
+	"mesh.internal/onboarding/lab/report"
+)
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -41,7 +40,7 @@ func run(args []string) error {
 	if len(args) != 2 || calls[args[0]] == nil {
 		return errors.New("usage: app serve [FLAGS] | app grpc|tcp|upgrade|load HOST:PORT")
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), report.CallTimeout)
 	defer cancel()
 	server, err := calls[args[0]](ctx, args[1])
 	fmt.Println(server)

@@ -2,6 +2,7 @@ package setup
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,6 +28,12 @@ type cgroups []cgroup
 func findCgroups(name string) (cgroups, error) {
 	// With version 2 alone, a cgroup that holds processes, as ours does, can give its children no controllers.
 	if exists(filepath.Join(cgroupRoot, "cgroup.controllers")) {
+		delegated, _ := os.ReadFile(filepath.Join(cgroupRoot, "cgroup.subtree_control"))
+		for _, controller := range []string{"cpu", "memory", "pids"} {
+			if !slices.Contains(strings.Fields(string(delegated)), controller) {
+				return nil, fmt.Errorf("the node needs the cgroup controller %s; run `echo +%[1]s >%s/cgroup.subtree_control`", controller, cgroupRoot)
+			}
+		}
 		return cgroups{{mount: cgroupRoot, dir: filepath.Join(cgroupRoot, name)}}, nil
 	}
 	own, err := os.ReadFile("/proc/self/cgroup")

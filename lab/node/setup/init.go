@@ -75,6 +75,10 @@ func (m mount) under(root string) error {
 
 func changeRoot(spec Spec, groups cgroups) error {
 	dir := func(name string) string { return filepath.Join(spec.Dir, "node", name) }
+	// Other accounts must not reach the files of the node and its containers.
+	if err := os.MkdirAll(dir(""), 0o700); err != nil {
+		return err
+	}
 	for _, name := range []string{"root", "upper", "work", "kubelet", "containerd"} {
 		if err := os.MkdirAll(dir(name), 0o755); err != nil {
 			return err
@@ -118,7 +122,11 @@ func changeRoot(spec Spec, groups cgroups) error {
 // protectKernelSettings hides the settings that no namespace covers. The kubelet
 // would change three of them, so it is shown the values that it wants.
 func protectKernelSettings() error {
-	for _, dir := range []string{"/proc/sys/vm", "/proc/sys/kernel", "/proc/sys/fs"} {
+	settings, _ := filepath.Glob("/proc/sys/*")
+	for _, dir := range append(settings, "/proc/irq", "/proc/sysrq-trigger") {
+		if dir == "/proc/sys/net" || !exists(dir) {
+			continue
+		}
 		if err := (mount{from: dir, at: dir, readOnly: true}).under("/"); err != nil {
 			return err
 		}
