@@ -39,6 +39,7 @@ test:
 	@go run ./lab/cmd/find etcd kube-apiserver helm envoy pilot-agent pilot-discovery > /dev/null
 	$(LAB_TEST) $(TESTFLAGS) $$(go list ./... | grep -v /e2e/pods)
 	$(LAB_TEST) $(filter-out -race,$(TESTFLAGS)) ./e2e/pods
+	@[ "$$(id -u)" = 0 ] || echo 'The tests that need root were skipped: pods, booted hosts and capture. TESTFLAGS=-v lists them.'
 
 # The tests that are too long for CI have the build tag "long", and names that start with TestLong.
 test-long:

@@ -53,6 +53,7 @@ func TestBadInputNamesTheFix(t *testing.T) {
 	for want, args := range map[string][]string{
 		"run `make packages` first": {"build", empty, "v1", empty, "amd64=plane"},
 		"run `make image` first":    {"push", empty, "registry.invalid/plane:1"},
+		"IMAGE is not set":          {"push", empty, ""},
 		"name a registry and a tag": {"push", empty, "plane"},
 	} {
 		if err := run(args); err == nil || !strings.Contains(err.Error(), want) {

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
 func main() {
@@ -35,10 +36,14 @@ func run(args []string) error {
 }
 
 func push(dir, to string) error {
+	const example = "`make push-image IMAGE=registry.example.com/onboarding-plane:0.1.0`"
+	if to == "" {
+		return errors.New("IMAGE is not set on make's command line; run " + example)
+	}
 	// Strict, so that a forgotten registry does not mean a public one.
 	tag, err := name.NewTag(to, name.StrictValidation)
 	if err != nil {
-		return fmt.Errorf("cannot push to %q; name a registry and a tag, as in IMAGE=registry.example.com/onboarding-plane:0.1.0", to)
+		return fmt.Errorf("cannot push to %q: %w; name a registry and a tag, as in %s", to, err, example)
 	}
 	index, err := layout.ImageIndexFromPath(dir)
 	if err != nil {
@@ -49,7 +54,11 @@ func push(dir, to string) error {
 		return err
 	}
 	if err := remote.WriteIndex(tag, index, remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
-		return fmt.Errorf("cannot push to %s: %w; check the name, and log in with `docker login` or `podman login`", tag, err)
+		fix := "check the registry's address and certificate, and that it is running"
+		if _, refused := errors.AsType[*transport.Error](err); refused {
+			fix = "check the repository's name, and log in with `docker login` or `podman login`"
+		}
+		return fmt.Errorf("cannot push to %s: %w; %s", tag, err, fix)
 	}
 	fmt.Printf("Pushed %s@%s\n", tag, digest)
 	return nil
