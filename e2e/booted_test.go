@@ -22,7 +22,7 @@ import (
 )
 
 // share returns the directory that booted hosts see: the agent's packages at
-// two versions in old/ and new/, the sidecar's package and the echo server.
+// two versions in old/ and new/, the sidecar's package, the Envoy that it runs and the echo server.
 var share = sync.OnceValues(func() (string, error) {
 	shared, err := sharedLab()
 	if err != nil {
@@ -34,9 +34,14 @@ var share = sync.OnceValues(func() (string, error) {
 			return "", err
 		}
 	}
+	envoy, err := programs.Find(context.Background(), "envoy")
+	if err != nil {
+		return "", err
+	}
+	_, envoyErr := programs.Output(exec.Command("cp", envoy, filepath.Join(dir, "envoy")))
 	_, echoErr := programs.Output(exec.Command("cp", shared.Echo, filepath.Join(dir, "echo")))
 	_, sidecarErr := programs.Output(exec.Command("install", "-m", "0644", shared.Sidecar, filepath.Join(dir, "istio-sidecar.deb")))
-	return dir, errors.Join(echoErr, sidecarErr)
+	return dir, errors.Join(envoyErr, echoErr, sidecarErr)
 })
 
 func buildPackages(agent, version, dir string) error {

@@ -30,7 +30,7 @@ func demoCommand(t *testing.T) (demo *exec.Cmd, tmp string) {
 	t.Cleanup(func() { programs.Check(t, group.Close()) })
 	demo = exec.CommandContext(t.Context(), path, "demo", "-no-pods")
 	demo.Env = append(os.Environ(), "TMPDIR="+group.Dir,
-		"ONBOARDING_LAB_ONBOARDING_AGENT="+built.Agent, "ONBOARDING_LAB_ONBOARDING_PLANE="+built.Plane)
+		"ONBOARDING_LAB_ONBOARDING_AGENT="+built.AgentCommand, "ONBOARDING_LAB_ONBOARDING_PLANE="+built.PlaneCommand)
 	return demo, group.Dir
 }
 

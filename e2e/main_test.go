@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -9,17 +10,27 @@ import (
 
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/cluster"
+	"mesh.internal/onboarding/lab/process"
 	"mesh.internal/onboarding/lab/programs"
 )
 
 // The binaries and the shared lab are made when a test first asks for them.
 var (
-	binaries  = sync.OnceValues(func() (lab.Binaries, error) { return lab.Build(context.Background()) })
+	binaries  func() (lab.Binaries, error)
 	sharedLab func() (*lab.Lab, error)
 )
 
 func TestMain(m *testing.M) {
-	var started *lab.Lab
+	var (
+		files   *process.Group
+		started *lab.Lab
+	)
+	binaries = sync.OnceValues(func() (_ lab.Binaries, err error) {
+		if files, err = process.NewGroup(context.Background()); err != nil {
+			return lab.Binaries{}, err
+		}
+		return buildBinaries(context.Background(), files.Dir)
+	})
 	sharedLab = sync.OnceValues(func() (*lab.Lab, error) {
 		built, err := binaries()
 		if err != nil {
@@ -29,11 +40,16 @@ func TestMain(m *testing.M) {
 		return started, err
 	})
 	code := m.Run()
+	var err error
 	if started != nil {
-		if err := started.Close(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			code = 1
-		}
+		err = started.Close()
+	}
+	if files != nil {
+		err = errors.Join(err, files.Close())
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
 	}
 	os.Exit(code)
 }

@@ -267,7 +267,7 @@ func TestSidecarComesFromTheInjectorsImage(t *testing.T) {
 	contents, err := sidecardeb.Standard(t.Context(), "")
 	programs.Check(t, err)
 	var files []imageregistry.File
-	for name, source := range map[string]string{deb.PilotAgent: contents.PilotAgent, deb.Envoy: contents.Envoy, deb.BootstrapTemplate: contents.Template} {
+	for name, source := range map[string]string{deb.PilotAgent: contents.PilotAgent, deb.Envoy: smallEnvoy(m), deb.BootstrapTemplate: contents.Template} {
 		content, err := os.ReadFile(source)
 		m.Check(err)
 		files = append(files, imageregistry.File{Name: name, Content: content})
