@@ -44,7 +44,7 @@ func (b *bench) largeSidecar(m *lab.Mesh) string {
 	m.Check(os.WriteFile(contents.Envoy, append(envoy, padding...), 0o755))
 	built, err := sidecardeb.Build(b.t.Context(), contents)
 	m.Check(err)
-	if built != b.Sidecar {
+	if len(padding) > 0 {
 		b.t.Cleanup(func() { _ = os.RemoveAll(filepath.Dir(built)) })
 	}
 	return filepath.Dir(built)
