@@ -250,7 +250,11 @@ func TestRevisionAndBinaryMoveTogether(t *testing.T) {
 	applyRollout(m, "sidecars", "groups: [server], followControlPlane: true, soak: 1s")
 	awaitRollout(m, "sidecars", onboarding.RolloutComplete, "")
 
-	m.AddGroup("server", lab.Proxyless, m.EchoProbe(), "metadata: {labels: {istio.io/rev: canary}}")
+	// On the group itself: among its workloads' labels, this would hide their entries from the client's istiod.
+	var group networking.WorkloadGroup
+	m.Check(m.Get("server", &group))
+	group.Labels = map[string]string{"istio.io/rev": "canary"}
+	m.Check(m.Client.Update(t.Context(), &group))
 	awaitRollout(m, "sidecars", onboarding.RolloutHalted, "undid the change")
 	expect("default", cluster.IstioVersion, 0)
 
