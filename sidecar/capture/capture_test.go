@@ -240,17 +240,63 @@ func TestOtherNATRules(t *testing.T) {
 	k.await("Istio's own capture rules", true)
 }
 
+func TestSidecarReachesAPortThatDockerPublishes(t *testing.T) {
+	t.Parallel()
+	const publish = `for chain in PREROUTING OUTPUT; do
+		iptables -t nat -A $chain ! -d 127.0.0.0/8 -m addrtype --dst-type LOCAL -p tcp --dport 8080 -j DNAT --to 10.2.0.1:8080; done;`
+	for name, c := range map[string]struct{ setUp, want string }{
+		// The host's own listener stands for docker-proxy.
+		"with the userland proxy": {publish, "application"},
+		"without it": {publish + `echo 1 >/proc/sys/net/ipv4/conf/virt0/route_localnet
+			iptables -t nat -A POSTROUTING -o virt0 -m addrtype --src-type LOCAL -j MASQUERADE`, "container"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNetwork(t)
+			serve(n.guest, "container", 0, 8080, "tcp4")
+			n.host.Shell(c.setUp + "\niptables -t nat -A OUTPUT -p tcp --dport 81 -j REDIRECT --to-ports 9090")
+			n.keep(rulesFor(t, everything(81, 8080), capture.Exclusions{}))
+			n.expect(n.world, 0, "10.0.0.2:8080", "inbound")
+			// Probes take the same path, with the agent's mark.
+			for uid, dialer := range map[int]*net.Dialer{proxyUID: {}, 0: capture.Dialer()} {
+				dialer.LocalAddr, dialer.Timeout = &net.TCPAddr{IP: net.ParseIP("127.0.0.6")}, 10*time.Second
+				for address, want := range map[string]string{"10.0.0.2:8080": c.want, "10.0.0.2:81": "application"} {
+					conn, err := n.host.Dial(dialer, uid, address)
+					programs.Check(t, err)
+					var got string
+					_, err = fmt.Fscan(conn, &got)
+					if conn.Close(); got != want {
+						t.Errorf("user %d reached %q at %s, want %s: %v", uid, got, address, want, err)
+					}
+				}
+			}
+		})
+	}
+}
+
 func TestLimitsAndBadSettings(t *testing.T) {
 	t.Parallel()
-	many := everything()
-	for port := range uint32(1010) {
-		many.InboundPorts = append(many.InboundPorts, 20000+port)
+	// Every list is as long as the plane allows, and the host's own take the rest.
+	many, own := everything(), capture.Exclusions{}
+	many.OutboundRanges = nil
+	for i := range uint32(256) {
+		many.InboundPorts = append(many.InboundPorts, 20000+i)
+		many.OutboundPorts = append(many.OutboundPorts, 21000+i)
+		many.ExcludeOutboundPorts = append(many.ExcludeOutboundPorts, 22000+i)
+		many.OutboundRanges = append(many.OutboundRanges, fmt.Sprintf("10.64.%d.0/24", i))
+		many.ExcludeOutboundRanges = append(many.ExcludeOutboundRanges, fmt.Sprintf("10.65.%d.0/24", i))
+		many.ExcludeInterfaces = append(many.ExcludeInterfaces, fmt.Sprint("spared", i))
+		many.VirtualInterfaces = append(many.VirtualInterfaces, fmt.Sprint("guest", i), fmt.Sprint("tap", i))
+	}
+	var tooMany []uint32
+	for i := range uint16(2040) {
+		own.ExcludeOutboundPorts = append(own.ExcludeOutboundPorts, 30000+i)
+		tooMany = append(tooMany, 1+uint32(i), 5000+uint32(i), 10000+uint32(i))
 	}
 	for want, group := range map[string]*onboardingv1.Capture{
 		"70000 is not a port":   {ExcludeOutboundPorts: []uint32{70000}},
 		"10.0.0.0/33":           {OutboundRanges: []string{"10.0.0.0/33"}},
 		"not an interface name": {ExcludeInterfaces: []string{"a-very-long-interface"}},
-		"the limit is 1024":     {InboundPorts: many.GetInboundPorts(), OutboundPorts: many.GetInboundPorts()},
+		"the limit is 4096":     {InboundPorts: tooMany},
 		"not in /etc/passwd":    {},
 	} {
 		var host capture.Host
@@ -262,8 +308,9 @@ func TestLimitsAndBadSettings(t *testing.T) {
 		}
 	}
 	n := newNetwork(t)
-	n.keep(rulesFor(t, many, capture.Exclusions{})).stop()
-	n.expect(n.world, 0, "10.0.0.2:21009", "inbound")
+	n.keep(rulesFor(t, many, own)).stop()
+	n.expect(n.world, 0, "10.0.0.2:20255", "inbound")
+	n.expect(n.host, appUID, "10.64.255.9:80", "outbound")
 	n.keep(rulesFor(t, everything(), capture.Exclusions{})).await("the group declares no ports", true)
 }
 

@@ -92,12 +92,14 @@ type keeper struct {
 	// inForce is what the last check left in the kernel.
 	inForce                           ruleset
 	disturbed                         bool
+	published                         published
 	inboundBlockage, outboundBlockage blockage
 }
 
 func (k *keeper) check() Status {
 	families, listeners := readListeners()
 	rules, warnings := k.rules.spare(sshPorts(os.DirFS("/"), listeners, k.rules.inboundPorts))
+	rules.publishedPorts = k.published.ports(listeners, rules.inboundPorts)
 	conn := connect()
 	for attempt := 0; ; attempt++ {
 		found, foreign, err := read(conn, families)

@@ -71,7 +71,7 @@ func explain(err error) error {
 	case errors.Is(err, unix.EPERM):
 		return errors.New("cannot capture traffic: the agent lacks the capability CAP_NET_ADMIN; run it as root with that capability, " + explicitMode)
 	case unsupported(err):
-		return errors.New("cannot capture traffic: the kernel has no nftables with NAT; on Linux 4.18 or later, load the modules nf_tables, nft_chain_nat, nft_redir, nft_fib_ipv4 and nft_fib_ipv6, " + explicitMode)
+		return errors.New("cannot capture traffic: the kernel has no nftables with NAT; on Linux 4.18 or later, load the modules nf_tables, nft_chain_nat, nft_nat, nft_redir, nft_fib_ipv4 and nft_fib_ipv6, " + explicitMode)
 	}
 	return fmt.Errorf("cannot capture traffic: %w", err)
 }

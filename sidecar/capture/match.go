@@ -110,6 +110,14 @@ func goTo(chain string) rule { return rule{&expr.Verdict{Kind: expr.VerdictGoto,
 
 func count() rule { return rule{&expr.Counter{}} }
 
+// keepDestination translates a connection to where it was going, so that no later NAT chain sees it.
+func (f family) keepDestination() rule {
+	return rule{
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.destination, Len: length(f.loopback.Addr().AsSlice())},
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.id), RegAddrMin: 1, RegAddrMax: 1},
+	}
+}
+
 func redirectTo(port uint16) rule {
 	return rule{
 		&expr.Immediate{Register: 1, Data: binary.BigEndian.AppendUint16(nil, port)},

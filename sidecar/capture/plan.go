@@ -98,6 +98,7 @@ func arriving(r Rules) []rule {
 func leaving(r Rules, f family) []rule {
 	rules := slices.Concat(
 		onlyNewTCP(),
+		pastPortForwards(r, f),
 		[]rule{when(marked(), pass())},
 		each(r.exemptInterfaces, leavesBy, pass()),
 		[]rule{
@@ -115,6 +116,14 @@ func leaving(r Rules, f family) []rule {
 		rules = append(rules, goTo(chainOutbound))
 	}
 	return rules
+}
+
+// pastPortForwards covers probes too, which come from the sidecar's address. ::6 is routed like any other.
+func pastPortForwards(r Rules, f family) []rule {
+	if f != ipv4() {
+		return nil
+	}
+	return each(r.publishedPorts, func(port uint16) rule { return when(f.from(f.passthrough), toPort(port)) }, f.keepDestination())
 }
 
 func byDestination(r Rules, f family) []rule {

@@ -23,8 +23,9 @@ const (
 	inboundPort  = 15006
 )
 
-// maxSettings keeps the rules within one netlink transaction.
-const maxSettings = 1024
+// maxSettings keeps the rules within one netlink transaction. A group whose
+// every list is as long as the plane allows takes half.
+const maxSettings = 4096
 
 // Host is what the host decides about capture.
 type Host struct {
@@ -59,6 +60,8 @@ type Rules struct {
 	outboundPorts     []uint16
 	outboundRanges    []netip.Prefix
 	virtualInterfaces []string
+	// publishedPorts are the inbound ports on which no port forward may take the sidecar's connection.
+	publishedPorts []uint16
 
 	exemptPorts      []uint16
 	exemptRanges     []netip.Prefix
@@ -105,7 +108,7 @@ func NewRules(group *onboardingv1.Capture, host Host) (Rules, error) {
 	}
 	if n := len(r.inboundPorts) + len(r.outboundPorts) + len(r.outboundRanges) + len(r.virtualInterfaces) +
 		len(r.exemptPorts) + len(r.exemptRanges) + len(r.exemptInterfaces) + len(r.exemptUsers); n > maxSettings {
-		errs = append(errs, fmt.Errorf("they name %d ports, ranges, interfaces and users, and the limit is %d", n, maxSettings))
+		errs = append(errs, fmt.Errorf("they name %d ports, ranges, interfaces and users, and the limit is %d; shorten the lists under capture in the agent's configuration", n, maxSettings))
 	}
 	if len(errs) > 0 {
 		return Rules{}, fmt.Errorf("cannot use the capture settings: %w", errs[0])
@@ -129,6 +132,8 @@ func sortedSet(ports []uint16) []uint16 { return slices.Compact(slices.Sorted(sl
 func without(ports, unwanted []uint16) []uint16 {
 	return slices.DeleteFunc(slices.Clone(ports), func(port uint16) bool { return slices.Contains(unwanted, port) })
 }
+
+func within(ports, wanted []uint16) []uint16 { return without(ports, without(ports, wanted)) }
 
 func parsePort(number uint32) (uint16, error) {
 	if number == 0 || number > math.MaxUint16 {
