@@ -87,8 +87,10 @@ type BootConfig struct {
 	Capture   *Capture `protobuf:"bytes,4,opt,name=capture,proto3" json:"capture,omitempty"`
 	// How long a withdrawal takes to reach every caller.
 	PropagationDelay *durationpb.Duration `protobuf:"bytes,5,opt,name=propagation_delay,json=propagationDelay,proto3" json:"propagation_delay,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The hosts file also gets NAME.NAMESPACE for each Service.
+	ShortNames    bool `protobuf:"varint,6,opt,name=short_names,json=shortNames,proto3" json:"short_names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BootConfig) Reset() {
@@ -156,6 +158,13 @@ func (x *BootConfig) GetPropagationDelay() *durationpb.Duration {
 	return nil
 }
 
+func (x *BootConfig) GetShortNames() bool {
+	if x != nil {
+		return x.ShortNames
+	}
+	return false
+}
+
 // Sidecar holds the settings that take a restart of the sidecar to change.
 type Sidecar struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -181,7 +190,10 @@ type Sidecar struct {
 	ClusterDomain string `protobuf:"bytes,13,opt,name=cluster_domain,json=clusterDomain,proto3" json:"cluster_domain,omitempty"`
 	// Names the part of these settings that the group shares. A host that has a
 	// sidecar moves to another generation only with a permit.
-	Generation    string `protobuf:"bytes,14,opt,name=generation,proto3" json:"generation,omitempty"`
+	Generation string `protobuf:"bytes,14,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The version of the defaults that the group asks for. With 0, each host
+	// follows the version that was current when it joined.
+	Defaults      uint32 `protobuf:"varint,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -312,6 +324,13 @@ func (x *Sidecar) GetGeneration() string {
 		return x.Generation
 	}
 	return ""
+}
+
+func (x *Sidecar) GetDefaults() uint32 {
+	if x != nil {
+		return x.Defaults
+	}
+	return 0
 }
 
 // Package is an istio-sidecar .deb.
@@ -532,6 +551,7 @@ func (*Probe_Exec_) isProbe_Method() {}
 func (*Probe_Grpc) isProbe_Method() {}
 
 // Capture says which connections go through the sidecar in transparent mode.
+// In explicit mode it has only the ports at which requests arrive.
 type Capture struct {
 	state               protoimpl.MessageState `protogen:"open.v1"`
 	InboundPorts        []uint32               `protobuf:"varint,1,rep,packed,name=inbound_ports,json=inboundPorts,proto3" json:"inbound_ports,omitempty"`
@@ -545,8 +565,12 @@ type Capture struct {
 	ExcludeInterfaces    []string `protobuf:"bytes,7,rep,name=exclude_interfaces,json=excludeInterfaces,proto3" json:"exclude_interfaces,omitempty"`
 	// Interfaces whose arriving traffic counts as outbound.
 	VirtualInterfaces []string `protobuf:"bytes,8,rep,name=virtual_interfaces,json=virtualInterfaces,proto3" json:"virtual_interfaces,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Every port of the host to which a Service or a ServiceEntry sends requests.
+	RoutedPorts []uint32 `protobuf:"varint,9,rep,packed,name=routed_ports,json=routedPorts,proto3" json:"routed_ports,omitempty"`
+	// The group has listed inbound_ports itself, so routed_ports do not add to them.
+	OnlyInboundPorts bool `protobuf:"varint,10,opt,name=only_inbound_ports,json=onlyInboundPorts,proto3" json:"only_inbound_ports,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Capture) Reset() {
@@ -633,6 +657,20 @@ func (x *Capture) GetVirtualInterfaces() []string {
 		return x.VirtualInterfaces
 	}
 	return nil
+}
+
+func (x *Capture) GetRoutedPorts() []uint32 {
+	if x != nil {
+		return x.RoutedPorts
+	}
+	return nil
+}
+
+func (x *Capture) GetOnlyInboundPorts() bool {
+	if x != nil {
+		return x.OnlyInboundPorts
+	}
+	return false
 }
 
 type Probe_HTTP struct {
@@ -915,7 +953,7 @@ var File_onboarding_v1_boot_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\n" +
-	"\x18onboarding/v1/boot.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\x83\x02\n" +
+	"\x18onboarding/v1/boot.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa4\x02\n" +
 	"\n" +
 	"BootConfig\x120\n" +
 	"\asidecar\x18\x01 \x01(\v2\x16.onboarding.v1.SidecarR\asidecar\x12\x1d\n" +
@@ -923,7 +961,9 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"mesh_roots\x18\x02 \x01(\fR\tmeshRoots\x12*\n" +
 	"\x05probe\x18\x03 \x01(\v2\x14.onboarding.v1.ProbeR\x05probe\x120\n" +
 	"\acapture\x18\x04 \x01(\v2\x16.onboarding.v1.CaptureR\acapture\x12F\n" +
-	"\x11propagation_delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x10propagationDelay\"\xd5\x04\n" +
+	"\x11propagation_delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x10propagationDelay\x12\x1f\n" +
+	"\vshort_names\x18\x06 \x01(\bR\n" +
+	"shortNames\"\xf1\x04\n" +
 	"\aSidecar\x120\n" +
 	"\apackage\x18\x01 \x01(\v2\x16.onboarding.v1.PackageR\apackage\x12'\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x13.onboarding.v1.ModeR\x04mode\x12\x1a\n" +
@@ -942,7 +982,8 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\x0ecluster_domain\x18\r \x01(\tR\rclusterDomain\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x0e \x01(\tR\n" +
-	"generation\x1a>\n" +
+	"generation\x12\x1a\n" +
+	"\bdefaults\x18\x0f \x01(\rR\bdefaults\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"O\n" +
@@ -977,7 +1018,7 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\x04GRPC\x12\x12\n" +
 	"\x04port\x18\x01 \x01(\rR\x04port\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aserviceB\b\n" +
-	"\x06method\"\xfe\x02\n" +
+	"\x06method\"\xcf\x03\n" +
 	"\aCapture\x12#\n" +
 	"\rinbound_ports\x18\x01 \x03(\rR\finboundPorts\x122\n" +
 	"\x15exclude_inbound_ports\x18\x02 \x03(\rR\x13excludeInboundPorts\x12'\n" +
@@ -986,7 +1027,10 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\x0eoutbound_ports\x18\x05 \x03(\rR\routboundPorts\x124\n" +
 	"\x16exclude_outbound_ports\x18\x06 \x03(\rR\x14excludeOutboundPorts\x12-\n" +
 	"\x12exclude_interfaces\x18\a \x03(\tR\x11excludeInterfaces\x12-\n" +
-	"\x12virtual_interfaces\x18\b \x03(\tR\x11virtualInterfaces*Y\n" +
+	"\x12virtual_interfaces\x18\b \x03(\tR\x11virtualInterfaces\x12!\n" +
+	"\frouted_ports\x18\t \x03(\rR\vroutedPorts\x12,\n" +
+	"\x12only_inbound_ports\x18\n" +
+	" \x01(\bR\x10onlyInboundPorts*Y\n" +
 	"\x04Mode\x12\x14\n" +
 	"\x10MODE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10MODE_TRANSPARENT\x10\x01\x12\x11\n" +

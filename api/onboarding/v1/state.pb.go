@@ -261,7 +261,11 @@ type SidecarState struct {
 	// The generation that the host tried and undid.
 	Rejected string `protobuf:"bytes,7,opt,name=rejected,proto3" json:"rejected,omitempty"`
 	// Why a generation was rejected, or cannot be staged.
-	Problem       string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Why Envoy refuses configuration that istiod has sent, in Envoy's own words.
+	RejectedConfig string `protobuf:"bytes,9,opt,name=rejected_config,json=rejectedConfig,proto3" json:"rejected_config,omitempty"`
+	// The version of the defaults that the host follows. An agent that knows only version 1 sends 0.
+	Defaults      uint32 `protobuf:"varint,10,opt,name=defaults,proto3" json:"defaults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +354,20 @@ func (x *SidecarState) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *SidecarState) GetRejectedConfig() string {
+	if x != nil {
+		return x.RejectedConfig
+	}
+	return ""
+}
+
+func (x *SidecarState) GetDefaults() uint32 {
+	if x != nil {
+		return x.Defaults
+	}
+	return 0
 }
 
 type Address struct {
@@ -708,7 +726,7 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\x10certificate_root\x18\x10 \x01(\tR\x0fcertificateRoot\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf6\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbb\x02\n" +
 	"\fSidecarState\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\tR\n" +
@@ -719,7 +737,10 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\bon_trial\x18\x05 \x01(\bR\aonTrial\x12\x16\n" +
 	"\x06staged\x18\x06 \x01(\tR\x06staged\x12\x1a\n" +
 	"\brejected\x18\a \x01(\tR\brejected\x12\x18\n" +
-	"\aproblem\x18\b \x01(\tR\aproblem\"\x89\x01\n" +
+	"\aproblem\x18\b \x01(\tR\aproblem\x12'\n" +
+	"\x0frejected_config\x18\t \x01(\tR\x0erejectedConfig\x12\x1a\n" +
+	"\bdefaults\x18\n" +
+	" \x01(\rR\bdefaults\"\x89\x01\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12/\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x1b.onboarding.v1.Address.TypeR\x04type\"=\n" +
