@@ -1,11 +1,10 @@
-// Package agent is the daemon. A session holds one configuration: its loop
-// feeds facts to the lifecycle machine, and keeps a task running for each thing
-// that the machine wants.
+// Package agent is the daemon: one loop, which turns the host at each event and
+// publishes its status. Below it are three levels, host, workload and sidecar,
+// and each imports only those below it.
 package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -15,11 +14,10 @@ import (
 
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/host"
 	"mesh.internal/onboarding/agent/metrics"
 	"mesh.internal/onboarding/agent/service"
 	"mesh.internal/onboarding/agent/state"
-	"mesh.internal/onboarding/sidecar/account"
-	"mesh.internal/onboarding/sidecar/runner"
 )
 
 // Options are what the command line decides.
@@ -36,32 +34,8 @@ type Options struct {
 	Log           *slog.Logger
 }
 
-// daemon is what outlasts a session.
-type daemon struct {
-	Options
-	service service.Service
-	runner  runner.Runner
-	account account.Account
-	orders  chan order
-	reloads <-chan os.Signal
-	publish func(control.Status)
-	journal journal
-}
-
-// order is a request from the control socket, which the loop answers once.
-type order struct {
-	control.Order
-	done chan error
-}
-
-func newDaemon(options Options) (*daemon, error) {
-	sidecar, err := account.Lookup(account.Sidecar)
-	d := &daemon{Options: options, account: sidecar, runner: runner.NewChild(string(options.Dir), sidecar), orders: make(chan order)}
-	if options.Systemd {
-		d.runner = runner.NewSystemd()
-	}
-	return d, err
-}
+// Load reads the configuration and the stored state that an agent would start with. It changes nothing.
+func Load(options Options) host.Setup { return host.Load(options.Dir, options.Sources) }
 
 // Run keeps the host in the mesh. When ctx ends it takes the host out, unless
 // systemd is only restarting the agent.
@@ -85,7 +59,7 @@ func Run(ctx context.Context, options Options, reloads <-chan os.Signal) error {
 	defer servers.Wait()
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopServing()
-	servers.Go(func() { server.Serve(serving, d.obey) })
+	servers.Go(func() { server.Serve(serving, d.submit) })
 	if options.MetricsListen != "" {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", options.MetricsListen)
 		if err != nil {
@@ -96,16 +70,12 @@ func Run(ctx context.Context, options Options, reloads <-chan os.Signal) error {
 		})
 	}
 	d.service.Ready()
-	for next := Load(options); ; {
-		s, err := d.newSession(ctx, next)
-		if err != nil {
+	for next := new(Load(options)); next != nil; {
+		if next, err = d.run(ctx, *next, func(*host.Host) {}); err != nil {
 			return err
 		}
-		if s.run(ctx); s.successor == nil {
-			return nil
-		}
-		next = *s.successor
 	}
+	return nil
 }
 
 // Leave takes a host out of the mesh while no agent is running, and undoes what one has left.
@@ -120,28 +90,13 @@ func Leave(ctx context.Context, options Options, keepIdentity bool) (control.Sta
 		return last, err
 	}
 	defer unlock()
-	s, err := d.newSession(ctx, Load(options))
-	if err != nil {
-		return last, err
-	}
 	d.publish = func(status control.Status) { last = status }
 	done := make(chan error, 1)
-	s.stopping = true
-	s.obey(order{control.Order{Verb: control.Leave, KeepIdentity: keepIdentity}, done})
-	s.run(context.WithoutCancel(ctx))
-	return last, <-done
-}
-
-func (d *daemon) obey(ctx context.Context, given control.Order) error {
-	o := order{given, make(chan error, 1)}
-	select {
-	case d.orders <- o:
-		select {
-		case err := <-o.done:
-			return err
-		case <-ctx.Done():
-		}
-	case <-ctx.Done():
+	if _, err := d.run(context.WithoutCancel(ctx), Load(options), func(h *host.Host) {
+		h.Stop()
+		d.obey(h, order{control.Order{Verb: control.Leave, KeepIdentity: keepIdentity}, done})
+	}); err != nil {
+		return last, err
 	}
-	return errors.New("the agent is stopping; run this again")
+	return last, <-done
 }

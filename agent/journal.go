@@ -28,14 +28,14 @@ func (j *journal) note(log *slog.Logger, unit service.Service, now control.Statu
 		unit.Status(now.Verdict)
 		cause, _ := now.Checks.Cause()
 		if cause.State != check.Broken || cause.Message != now.Verdict {
-			log.Info(now.Verdict, "phase", now.Phase)
+			log.Info("the status has changed", "status", now.Verdict, "phase", now.Phase)
 		} else if j.isNews(now.Verdict) {
-			log.Warn(now.Verdict, "check", now.Check, "fix", now.Fix)
+			log.Warn("the host does not serve", "cause", now.Verdict, "check", now.Check, "fix", now.Fix)
 		}
 	}
 	for _, warning := range now.Warnings {
 		if !slices.Contains(j.last.Warnings, warning) && j.isNews(warning) {
-			log.Warn(warning)
+			log.Warn("the host has a new warning", "warning", warning)
 		}
 	}
 	j.last = now

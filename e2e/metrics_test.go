@@ -78,7 +78,7 @@ func TestMetricsAlertsAndAuditLines(t *testing.T) {
 			t.Errorf("the plane logged %s %d times, want %d:\n%s", line, got, want, replica.Log())
 		}
 	}
-	if n := strings.Count(evicted.Log(), `level=WARN msg="an operator has evicted`); n != 1 {
+	if n := strings.Count(evicted.Log(), `level=WARN msg="the host does not serve" cause="an operator has evicted`); n != 1 {
 		t.Errorf("the agent logged its eviction %d times:\n%s", n, evicted.Log())
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"mesh.internal/onboarding/agent"
 	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/host"
 	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/sidecar/capture"
@@ -35,7 +36,7 @@ type Report struct {
 	Paths []string `json:"paths"`
 
 	status *control.Status
-	setup  agent.Setup
+	setup  host.Setup
 }
 
 // Examine goes through the steps. A running agent is the authority on those

@@ -29,6 +29,13 @@ type Facts struct {
 	// Withdrawn and Deregistered say that the plane has confirmed the host's last word.
 	Withdrawn, Deregistered bool
 
+	// InService says that the cloud has no objection to the host's serving.
+	InService bool
+	// TunnelTried says that the tunnel's port is open, or known not to be, or not needed.
+	TunnelTried bool
+	// HasCredential says that the sidecar has a token or a certificate that istiod would take.
+	HasCredential bool
+
 	// Binaries holds the outcome of getting each package, by its digest. That of an installed sidecar is empty.
 	Binaries map[string]Binary
 	// Stopped says that the drain has ended.
@@ -48,6 +55,8 @@ type Capture struct {
 
 // Run is what is known of the sidecar since the machine last had it started.
 type Run struct {
+	// Prepared says that its files are in place.
+	Prepared  bool
 	Process   runner.Process
 	Crashes   int
 	Readiness *bootfiles.Readiness

@@ -1,5 +1,5 @@
 // Package lifecycle is the agent's state machine. From facts alone it decides
-// which sidecar runs, when the host is withdrawn, and whether it is healthy. It
+// which sidecar runs and when it starts, when the host is withdrawn, and whether it is healthy. It
 // does no I/O and reads no clock.
 package lifecycle
 
@@ -34,13 +34,15 @@ const (
 	reconnectTimeout = 5 * time.Second
 )
 
-// Machine is one host's lifecycle.
+// Machine is one workload's lifecycle.
 type Machine struct {
 	Phase Phase
 	// Sidecars must be stored whenever it changes, before it is acted on.
 	Sidecars state.Sidecars
 	// Run rises whenever the sidecar is to start afresh. Facts.Run must then be cleared.
 	Run int
+	// Start says that this run's sidecar should have been started. It holds until the next run.
+	Start bool
 	// Staged is the generation that waits for a permit.
 	Staged string
 	// Health is nil while a restarted agent does not know it.
@@ -61,7 +63,7 @@ type Machine struct {
 
 // New returns the machine of a host whose sidecar may be running already.
 func New(stored state.Sidecars, running bool, now time.Time) *Machine {
-	m := &Machine{Phase: Waiting, Sidecars: stored, entered: now, started: now, adopted: running, hasCallers: running, unknown: running && stored.Active == nil}
+	m := &Machine{Phase: Waiting, Sidecars: stored, Start: running, entered: now, started: now, adopted: running, hasCallers: running, unknown: running && stored.Active == nil}
 	if stored.Active != nil {
 		m.Phase = Running
 	}
@@ -87,6 +89,7 @@ func (m *Machine) Step(f Facts) {
 			f.Run, f.Stopped = Run{}, false
 		}
 	}
+	m.Start = m.Start || m.mayStart(f)
 	m.Staged = m.staged(f)
 	if m.Health = m.health(f); m.Health != nil {
 		m.adopted = false
@@ -94,6 +97,12 @@ func (m *Machine) Step(f Facts) {
 	if m.Health.GetHealthy() {
 		m.hasCallers, m.withdrawnAt = true, time.Time{}
 	}
+}
+
+// mayStart waits until istiod would answer, since a sidecar that starts too soon backs off for long.
+func (m *Machine) mayStart(f Facts) bool {
+	_, installed := f.binary(m.Sidecars.Active.Sidecar().GetPackage())
+	return m.Phase == Running && installed && f.Run.Prepared && f.TunnelTried && f.InService && f.HasCredential
 }
 
 func (m *Machine) next(f Facts) Phase {
@@ -170,7 +179,7 @@ func (m *Machine) resting() Phase {
 func (m *Machine) restart(f Facts) {
 	m.Run++
 	m.started, m.trial = f.Now, trial{}
-	m.adopted, m.unknown, m.hasCallers = false, false, false
+	m.Start, m.adopted, m.unknown, m.hasCallers = false, false, false, false
 }
 
 func (m *Machine) followCallers(f Facts) {

@@ -12,6 +12,7 @@ import (
 
 	"mesh.internal/onboarding/agent"
 	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/workload"
 )
 
 func holderFlag(cmd *cobra.Command) *string {
@@ -29,7 +30,7 @@ func giveCordon(ctx context.Context, options agent.Options, order control.Order,
 		return nil, err
 	}
 	defer unlock()
-	return agent.SetCordon(options.Dir, order)
+	return workload.SetCordon(options.Dir, order)
 }
 
 func newCordonCommand() *cobra.Command {

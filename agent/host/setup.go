@@ -1,4 +1,4 @@
-package agent
+package host
 
 import (
 	"crypto/x509"
@@ -10,11 +10,12 @@ import (
 
 	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/sidecar/capture"
 )
 
-// Setup is the configuration and the stored state with which a session starts.
+// Setup is the configuration and the stored state with which a Host starts.
 type Setup struct {
 	Settings config.Config
 	Identity state.Identity
@@ -29,17 +30,17 @@ type Setup struct {
 	ignored error
 }
 
-// Load reads what a session would start with. It changes nothing.
-func Load(options Options) Setup {
+// Load reads what a Host would start with. It changes nothing.
+func Load(dir state.Dir, sources config.Sources) Setup {
 	var s Setup
 	var identityErr, bootErr, cordonsErr, configErr error
-	s.Identity, identityErr = options.Dir.Identity()
-	s.boot, bootErr = options.Dir.Boot()
-	s.cordons, cordonsErr = options.Dir.Cordons()
+	s.Identity, identityErr = dir.Identity()
+	s.boot, bootErr = dir.Boot()
+	s.cordons, cordonsErr = dir.Cordons()
 	if s.bootDamaged = errors.Is(bootErr, state.ErrDamaged); s.bootDamaged {
 		bootErr = nil
 	}
-	s.Settings, configErr = s.Identity.Config(options.Sources)
+	s.Settings, configErr = s.Identity.Config(sources)
 	if enrolment, onboarding := s.Identity.Enrolment, &s.Settings.Onboarding; configErr == nil && enrolment != nil && onboarding.Group != enrolment.Group {
 		s.ignored = fmt.Errorf("the configuration names group %s, but the host has joined %s and stays there; to move it, run `onboarding-agent leave` first",
 			onboarding.Group, enrolment.Group)
@@ -69,4 +70,9 @@ func (s *Setup) block(name check.Name, err error, fix string) {
 // sameCredentials reports whether two setups would prove and trust the same.
 func (s Setup) sameCredentials(other Setup) bool {
 	return proto.Equal(s.Settings.Token, other.Settings.Token) && slices.EqualFunc(s.Settings.RootCerts, other.Settings.RootCerts, (*x509.Certificate).Equal)
+}
+
+// Route is the way from this host to its plane.
+func (s Setup) Route() link.Route {
+	return link.Route{Endpoint: s.Settings.Onboarding.Endpoint, Dialer: capture.Dialer()}
 }

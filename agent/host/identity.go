@@ -1,9 +1,33 @@
-package agent
+package host
 
 import (
 	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/identity"
+	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/capture"
 )
+
+func (h *Host) openIdentity() error {
+	plugins, err := account.Lookup(account.Plugin)
+	if err != nil {
+		return err
+	}
+	settings := identityConfig(h.setup.Settings.Agent)
+	settings.Dial, settings.PluginAccount, settings.Log = capture.Dialer().DialContext, plugins.Credential(), h.options.Log
+	if h.machine.source, err = identity.New(settings); err == nil && h.identity.Key == nil {
+		h.identity = state.NewIdentity()
+	}
+	return err
+}
+
+// byToken reports whether a join token vouches for the host, or has done.
+func (h *Host) byToken() bool {
+	if enrolment := h.identity.Enrolment; enrolment != nil {
+		return enrolment.Token != ""
+	}
+	return h.setup.Settings.Token != nil
+}
 
 // identityConfig is the part of an identity's configuration that comes from the
 // agent's file. The caller adds the plugins' account, the dialer and the log.

@@ -1,4 +1,4 @@
-package agent
+package workload
 
 import (
 	"cmp"
@@ -10,87 +10,46 @@ import (
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/link"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
-	"mesh.internal/onboarding/identity"
 	"mesh.internal/onboarding/sidecar/systemd"
 )
 
-// checks says how far the host has got.
-func (s *session) checks() check.List {
-	list := check.NewList()
-	if blocked := s.Blocked; blocked != nil {
-		list.Set(blocked.Name, blocked.State, blocked.Message, blocked.Fix)
-		return list
+// Check fills in the steps from the boot config on. serving is the host's verdict, which rests on the link too.
+func (w *Workload) Check(list check.List, serving bool) {
+	if w.checkBoot(list) && !w.Stopped() {
+		w.checkSidecar(list)
 	}
-	list.Set(check.Config, check.OK, "group "+s.Settings.Onboarding.Group.String(), "")
-	if s.reloadErr != nil {
-		list.Set(check.Config, check.Broken, s.reloadErr.Error(), "")
-	}
-	list.Set(check.Host, check.OK, "", "")
-	if err := s.host.addressProblem(); err != nil {
-		list.Set(check.Host, check.Broken, err.Error(), "")
-	} else if s.saveErr != nil {
-		list.Set(check.Host, check.Broken, s.saveErr.Error(), "free some space on that disk, or make it writable; the agent keeps retrying")
-	}
-	s.checkJoin(list)
-	if s.checkBoot(list) && !s.out() {
-		s.checkSidecar(list)
-	}
-	s.checkEntry(list)
-	return list
+	w.checkEntry(list, serving)
 }
 
-func (s *session) checkJoin(list check.List) {
-	p, h := &s.plane, &s.host
-	vouchedBy := string(h.source.Kind())
-	if s.byToken() {
-		vouchedBy = "join token"
-	}
-	if p.connected || p.failure != nil {
-		s.Route().Diagnose(list, p.skew, p.failure)
-	}
-	switch {
-	case p.connected && s.Identity.Enrolment != nil:
-		list.Set(check.Identity, check.OK, vouchedBy, "")
-		list.Set(check.Admission, check.OK, "enrolled as "+s.Identity.Enrolment.Host, "")
-	case p.failure != nil:
-	case h.described == nil && h.describeErr != nil:
-		list.Set(check.Identity, check.Broken, h.describeErr.Error(), "")
-	case h.described != nil && !h.inService && h.source.Kind() == identity.KindAWS:
-		list.Set(check.Identity, check.Waiting, "waiting for the cloud to put this instance in service", "")
-	default:
-		list.Set(check.TCP, check.Waiting, "connecting to the plane at "+s.Settings.Onboarding.Endpoint.Address(), "")
-	}
-}
-
-// checkBoot reports whether the host has a sidecar to run.
-func (s *session) checkBoot(list check.List) bool {
-	p, config := &s.plane, s.machine.Config(s.facts)
-	switch standing := p.standing.GetHealth(); {
+// checkBoot reports whether the workload has a sidecar to run.
+func (w *Workload) checkBoot(list check.List) bool {
+	config := w.Config()
+	switch standing := w.host.Link.Standing.GetHealth(); {
 	case config != nil:
 		list.Set(check.BootConfig, check.OK, modeName(config.GetSidecar().GetMode())+" mode, revision "+config.GetSidecar().GetRevision(), "")
-	case p.offerErr != nil:
-		list.Set(check.BootConfig, check.Broken, "the boot config cannot be used: "+p.offerErr.Error(), "")
+	case w.offer.err != nil:
+		list.Set(check.BootConfig, check.Broken, "the boot config cannot be used: "+w.offer.err.Error(), "")
 	case standing.GetReason() == "NoBootConfig":
 		list.Set(check.BootConfig, check.Broken, standing.GetMessage(), "")
-	case p.connected:
+	case w.host.Link.Connected:
 		list.Set(check.BootConfig, check.Waiting, "waiting for the boot config", "")
 	}
-	switch fitness := s.machine.Fitness(s.facts); {
+	switch fitness := w.machine.Fitness(w.facts()); {
 	case fitness.GetReason() == lifecycle.InstallFailed:
 		list.Set(check.SidecarBinary, check.Broken, fitness.GetMessage(), "")
 	case fitness.GetReason() == lifecycle.Installing:
 		list.Set(check.SidecarBinary, check.Waiting, fitness.GetMessage(), "")
-	case s.boot.Active != nil:
-		list.Set(check.SidecarBinary, check.OK, "version "+s.boot.Active.Version, "")
+	case w.boot.Active != nil:
+		list.Set(check.SidecarBinary, check.OK, "version "+w.boot.Active.Version, "")
 		return true
 	}
 	return false
 }
 
-func (s *session) checkSidecar(list check.List) {
-	run, fitness, settings := s.facts.Run, s.machine.Fitness(s.facts), s.boot.Active.Sidecar()
+func (w *Workload) checkSidecar(list check.List) {
+	run, fitness, settings := w.facts().Run, w.machine.Fitness(w.facts()), w.boot.Active.Sidecar()
 	logs := "read the sidecar's output"
-	if s.Systemd {
+	if w.options.Systemd {
 		logs = "read `journalctl -u " + systemd.SidecarUnit + "`"
 	}
 	// A step that is not done is broken once the sidecar has had its time.
@@ -101,14 +60,14 @@ func (s *session) checkSidecar(list check.List) {
 	switch {
 	case run.Process.Failure != nil:
 		list.Set(check.Sidecar, check.Broken, run.Process.Failure.Error(), logs+"; the agent keeps restarting it")
-	case run.Process.PID == 0 && s.sidecar.prepared && !s.hasCredential():
+	case run.Process.PID == 0 && run.Prepared && !w.hasCredential():
 		list.Set(check.Sidecar, check.Waiting, "the sidecar's token and certificate have expired; waiting for the plane to send a token", "")
 	case run.Process.PID == 0 || run.Readiness == nil:
 		list.Set(check.Sidecar, check.Waiting, "starting the sidecar", "")
 	default:
 		list.Set(check.Sidecar, check.OK, "running", "")
 		certified := run.Readiness.ExpiresAt.After(time.Now())
-		if err := s.sidecar.tunnelErr; err != nil && (run.Ready() || pending == check.Broken) {
+		if err := w.tunnel.err; err != nil && (run.Ready() || pending == check.Broken) {
 			failure, _ := errors.AsType[*link.Failure](err)
 			list.Set(check.Istiod, check.Broken, err.Error(), cmp.Or(failure, &link.Failure{}).Fix)
 		} else if certified {
@@ -123,7 +82,7 @@ func (s *session) checkSidecar(list check.List) {
 			list.Set(check.Sidecar, pending, run.Readiness.Problem, logs)
 		}
 	}
-	switch rules := s.facts.Capture; {
+	switch rules := w.capture.inForce; {
 	case settings.GetMode() != onboardingv1.Mode_MODE_TRANSPARENT:
 	case rules != nil && rules.Problem != "":
 		list.Set(check.Capture, check.Broken, rules.Problem, "")
@@ -133,7 +92,7 @@ func (s *session) checkSidecar(list check.List) {
 		list.Set(check.Capture, check.Waiting, "putting the capture rules in place", "")
 	}
 	switch {
-	case run.Probe != nil && run.Probe.Passing && s.boot.Active.Config.GetProbe() == nil:
+	case run.Probe != nil && run.Probe.Passing && w.boot.Active.Config.GetProbe() == nil:
 		list.Set(check.Probe, check.Skipped, "the group has none", "")
 	case run.Probe != nil && run.Probe.Passing:
 		list.Set(check.Probe, check.OK, "passing", "")
@@ -144,15 +103,15 @@ func (s *session) checkSidecar(list check.List) {
 	}
 }
 
-func (s *session) checkEntry(list check.List) {
-	own, standing := s.machine.Health, s.plane.standing.GetHealth()
+func (w *Workload) checkEntry(list check.List, serving bool) {
+	own, standing := w.machine.Health, w.host.Link.Standing.GetHealth()
 	switch {
 	case own.GetReason() == lifecycle.Cordoned:
-		list.Set(check.EntryHealth, check.Broken, own.GetMessage(), "run `onboarding-agent uncordon --holder "+s.cordons[0]+"`")
+		list.Set(check.EntryHealth, check.Broken, own.GetMessage(), "run `onboarding-agent uncordon --holder "+w.cordons[0]+"`")
 	case own.GetReason() == lifecycle.Switching, own.GetReason() == lifecycle.Leaving:
 		list.Set(check.EntryHealth, check.Waiting, own.GetMessage(), "")
-	case !s.plane.connected:
-	case s.serving():
+	case !w.host.Link.Connected:
+	case serving:
 		list.Set(check.EntryHealth, check.OK, "healthy", "")
 	case objects(standing):
 		list.Set(check.EntryHealth, check.Broken, standing.GetMessage(), "")

@@ -1,0 +1,58 @@
+package host
+
+import (
+	"context"
+	"fmt"
+
+	"mesh.internal/onboarding/agent/task"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/sidecar/hostsfile"
+)
+
+const namesTask = "names"
+
+// namesState is what is known of the mesh's names in the hosts file.
+type namesState struct {
+	// wanted is the file that should hold them, and file the one that may. Either is empty for none.
+	wanted, file   string
+	err, removeErr error
+}
+
+// planNames takes out names that are no longer wanted, and notes where names are about to be put.
+func (h *Host) planNames() {
+	n, mode, dns := &h.names, h.workload.Config().GetSidecar().GetMode(), h.setup.Settings.Agent.DNS
+	switch {
+	case h.workload.Stopped():
+		n.wanted = ""
+	case h.setup.Blocked != nil || mode == onboardingv1.Mode_MODE_UNSPECIFIED:
+		return
+	case dns.Enabled && mode != onboardingv1.Mode_MODE_PROXYLESS:
+		n.wanted = dns.HostsFile
+	default:
+		n.wanted = ""
+	}
+	if n.removeErr = nil; n.file != "" && n.file != n.wanted {
+		h.tasks.Await(namesTask)
+		if n.removeErr, n.err = hostsfile.Remove(n.file), nil; n.removeErr == nil {
+			n.file = ""
+		}
+	}
+	if n.file == "" {
+		n.file = n.wanted
+	}
+}
+
+func (h *Host) keepNames() {
+	n, active := &h.names, h.workload.Boot().Active
+	if n.wanted == "" || n.wanted != n.file || !h.workload.WasReady() {
+		h.tasks.End(namesTask)
+		return
+	}
+	options := hostsfile.Options{
+		Path: n.file, StatusPort: active.Local.StatusPort, Explicit: active.Sidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT,
+		ClusterDomain: active.Sidecar().GetClusterDomain(), ExtraDomains: h.setup.Settings.Agent.DNS.ExtraDomains,
+	}
+	h.tasks.Keep(namesTask, fmt.Sprint(options), func(ctx context.Context, post task.Post) {
+		hostsfile.Keep(ctx, options, func(err error) { post(func() { n.err = err }) })
+	})
+}

@@ -1,0 +1,42 @@
+package host
+
+import (
+	"cmp"
+	"runtime"
+
+	"google.golang.org/protobuf/proto"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/api/roots"
+)
+
+// report sends the host's state, if it has changed.
+func (h *Host) report() {
+	l, now := &h.link, h.currentState()
+	if now.Sequence = l.reported.GetSequence(); proto.Equal(now, l.reported) {
+		return
+	}
+	now.Sequence++
+	if now.GetHealth() == nil || now.GetHealth().GetHealthy() {
+		l.lastHopeful = now.GetSequence()
+	}
+	l.reported = now
+	l.client.Report(now)
+}
+
+func (h *Host) currentState() *onboardingv1.HostState {
+	onboarding, agent := h.setup.Settings.Onboarding, h.setup.Settings.Agent
+	now := &onboardingv1.HostState{
+		AgentVersion: h.options.Version, Architecture: runtime.GOARCH,
+		Addresses: h.machine.addresses, ConnectedOver: onboarding.Settings.ConnectedOver.AddressType(),
+		Labels: onboarding.Workload.Labels, Revision: agent.Sidecar.Istio.Revision,
+		Locality: cmp.Or(agent.Host.Locality, h.machine.described.Locality),
+		Leaving:  h.workload.Stopped() && h.link.barred == "",
+	}
+	now.Forget = now.GetLeaving() && h.forgetting()
+	if enrolment := h.saved.identity.Enrolment; enrolment != nil {
+		now.PlaneRoots = roots.Fingerprints([]byte(enrolment.PlaneRoots))
+	}
+	h.workload.Report(now)
+	return now
+}

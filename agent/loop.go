@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/host"
+	"mesh.internal/onboarding/agent/service"
+	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/runner"
+)
+
+// daemon is what outlasts a reload.
+type daemon struct {
+	options host.Options
+	service service.Service
+	orders  chan order
+	reloads <-chan os.Signal
+	publish func(control.Status)
+	journal journal
+	// answers are due once the next status is out, so that whoever gave an order sees its effect.
+	answers []func()
+}
+
+// order is a request from the control socket, which the loop answers once.
+type order struct {
+	control.Order
+	done chan error
+}
+
+func newDaemon(options Options) (*daemon, error) {
+	sidecar, err := account.Lookup(account.Sidecar)
+	d := &daemon{orders: make(chan order), options: host.Options{
+		Version: options.Version, Dir: options.Dir, Sources: options.Sources, Address: options.Address, Log: options.Log,
+		Account: sidecar, Runner: runner.NewChild(string(options.Dir), sidecar), Systemd: options.Systemd,
+	}}
+	if options.Systemd {
+		d.options.Runner = runner.NewSystemd()
+	}
+	return d, err
+}
+
+// run turns the loop for one Host, after begin, until the agent should exit or the Host has a successor, which it returns.
+func (d *daemon) run(ctx context.Context, setup host.Setup, begin func(*host.Host)) (*host.Setup, error) {
+	loop := task.NewLoop()
+	defer loop.Close()
+	h, err := host.New(context.WithoutCancel(ctx), loop, d.options, setup)
+	if err != nil {
+		return nil, err
+	}
+	begin(h)
+	stop, timer := ctx.Done(), time.NewTimer(time.Hour)
+	defer timer.Stop()
+	for d.turn(h); h.Successor() == nil && !h.Stopped(); d.turn(h) {
+		timer.Reset(h.Pause(cmp.Or(d.service.FeedInterval(), time.Minute)))
+		select {
+		case apply := <-loop.Posted():
+			apply()
+		case o := <-d.orders:
+			d.obey(h, o)
+		case <-d.reloads:
+			d.service.Reloading()
+			h.Reload()
+			d.service.Ready()
+		case <-timer.C:
+			h.Recheck()
+		case <-stop:
+			if d.service.Restarting(context.WithoutCancel(ctx)) && !h.Leaving() {
+				d.options.Log.Info("restarting; the sidecar keeps running")
+				return nil, nil
+			}
+			h.Stop()
+			stop = nil
+		}
+	}
+	return h.Successor(), nil
+}
+
+func (d *daemon) turn(h *host.Host) {
+	d.service.Feed()
+	h.Turn()
+	status := h.Status()
+	d.publish(status)
+	d.journal.note(d.options.Log, d.service, status)
+	for _, answer := range d.answers {
+		answer()
+	}
+	d.answers = nil
+}
+
+func (d *daemon) obey(h *host.Host, o order) {
+	answer := func(err error) { d.answers = append(d.answers, func() { o.done <- err }) }
+	switch o.Verb {
+	case control.Leave:
+		h.Leave(o.KeepIdentity, answer)
+	case control.Cordon, control.Uncordon:
+		answer(h.Cordon(o.Order))
+	default:
+		answer(fmt.Errorf("the running agent does not know %.40q; restart it", o.Verb))
+	}
+}
+
+// submit hands an order from the control socket to the loop, and waits for its answer.
+func (d *daemon) submit(ctx context.Context, given control.Order) error {
+	o := order{given, make(chan error, 1)}
+	select {
+	case d.orders <- o:
+		select {
+		case err := <-o.done:
+			return err
+		case <-ctx.Done():
+		}
+	case <-ctx.Done():
+	}
+	return errors.New("the agent is stopping; run this again")
+}

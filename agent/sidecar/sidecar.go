@@ -1,0 +1,187 @@
+// Package sidecar is the agent's lowest level: one running proxy, with its
+// files, its process and its readiness. It decides nothing. Its workload says
+// when to start and stop it, and reads its state.
+package sidecar
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/bootfiles"
+	"mesh.internal/onboarding/sidecar/logfile"
+	"mesh.internal/onboarding/sidecar/runner"
+	"mesh.internal/onboarding/sidecar/versions"
+)
+
+const (
+	filesTask     = "files"
+	logsTask      = "logs"
+	processTask   = "process"
+	readinessTask = "readiness"
+)
+
+// Slot is a directory and a runner, which one sidecar after another may use.
+// They share its tasks, so that the work of one has ended before the next begins.
+type Slot struct {
+	Dir     string
+	Account account.Account
+	Runner  runner.Runner
+	Tasks   *task.Set
+}
+
+// State is what is known of a sidecar.
+type State struct {
+	// Prepared says that the boot files are in place, and Certified that a good certificate is among them.
+	Prepared, Certified bool
+	Process             runner.Process
+	Crashes             int
+	// Readiness is nil until the present process has been looked at.
+	Readiness *bootfiles.Readiness
+	WasReady  bool
+
+	FilesErr, LogErr error
+}
+
+// Sidecar is one proxy from its first start to its stop, with any crashes between.
+type Sidecar struct {
+	slot Slot
+	// number tells it from the others that have had the slot.
+	number  int
+	adopted bool
+	started bool
+	// suppliedRoots stands for the roots that are on disk.
+	suppliedRoots string
+	state         State
+}
+
+// New returns a sidecar that has yet to start, or with adopted one that an earlier agent started.
+func New(slot Slot, number int, adopted bool) *Sidecar {
+	return &Sidecar{slot: slot, number: number, adopted: adopted}
+}
+
+// State returns what is known now.
+func (s *Sidecar) State() State { return s.state }
+
+// Adopted reports whether an earlier agent started the sidecar.
+func (s *Sidecar) Adopted() bool { return s.adopted }
+
+func (s *Sidecar) files(deployment *state.Deployment) bootfiles.Files {
+	return bootfiles.New(s.slot.Dir, deployment.Local, s.slot.Account)
+}
+
+// Supply keeps the boot files current, and the log files within their size.
+func (s *Sidecar) Supply(deployment *state.Deployment, token string) {
+	files, config := s.files(deployment), deployment.Config.BootConfig
+	inPlace, roots := s.state.Prepared || s.adopted, fmt.Sprintf("%x", sha256.Sum256(config.GetMeshRoots()))
+	s.slot.Tasks.Keep(filesTask, fmt.Sprint(s.number, roots, token), func(ctx context.Context, post task.Post) {
+		task.Retry(ctx, 5*time.Second, func() (err error) {
+			if !inPlace {
+				err = files.Prepare(config)
+			}
+			if err == nil {
+				err = files.Supply(config, token)
+			}
+			if err != nil {
+				err = fmt.Errorf("cannot write the sidecar's files: %w", err)
+			}
+			_, certificateErr := files.Certificate(config)
+			post(func() {
+				if s.state.FilesErr, s.state.Certified = err, certificateErr == nil; err == nil {
+					s.state.Prepared, s.suppliedRoots = true, roots
+				}
+				if !s.started {
+					s.state.Process.Failure = err
+				}
+			})
+			return err
+		})
+	})
+	outputs := []string{deployment.Local.Stdout, deployment.Local.Stderr}
+	if !logfile.Named(outputs[0]) && !logfile.Named(outputs[1]) {
+		s.slot.Tasks.End(logsTask)
+		return
+	}
+	s.slot.Tasks.Keep(logsTask, fmt.Sprintf("%d %q", s.number, outputs), func(ctx context.Context, post task.Post) {
+		logfile.Keep(ctx, outputs, func(err error) { post(func() { s.state.LogErr = err }) })
+	})
+}
+
+// Run keeps the process running. It calls lost whenever the process is down and its program has gone from the disk.
+func (s *Sidecar) Run(deployment *state.Deployment, binary versions.Sidecar, lost func()) {
+	files := s.files(deployment)
+	s.started = true
+	s.slot.Tasks.Keep(processTask, fmt.Sprint(s.number, binary), func(ctx context.Context, post task.Post) {
+		observe := func(process runner.Process) {
+			_, err := os.Stat(binary.PilotAgent)
+			post(func() {
+				if s.observe(process); process.PID == 0 && errors.Is(err, fs.ErrNotExist) {
+					lost()
+				}
+			})
+		}
+		task.Retry(ctx, 30*time.Second, func() error {
+			launch, err := files.Launch(deployment.Sidecar(), binary)
+			if err == nil {
+				err = s.slot.Runner.Supervise(ctx, launch, observe)
+			}
+			if err != nil {
+				observe(runner.Process{Failure: err})
+			}
+			return err
+		})
+	})
+}
+
+func (s *Sidecar) observe(process runner.Process) {
+	now := &s.state
+	if process.Failure != nil || now.Process.PID != 0 && now.Process.PID != process.PID {
+		now.Crashes++
+	}
+	if now.Process.PID != process.PID {
+		now.Readiness = nil
+	}
+	now.Process = process
+}
+
+// Watch follows the readiness of the process, while there is one.
+func (s *Sidecar) Watch(deployment *state.Deployment) {
+	process, now := s.state.Process, &s.state
+	if process.PID == 0 {
+		s.slot.Tasks.End(readinessTask)
+		return
+	}
+	files, wasReady := s.files(deployment), now.Readiness != nil && now.Readiness.Ready
+	// New roots count only once they are on disk, which is how a retired root is told from a foreign one.
+	s.slot.Tasks.Keep(readinessTask, fmt.Sprint(s.number, process.PID, s.suppliedRoots), func(ctx context.Context, post task.Post) {
+		files.Watch(ctx, deployment.Config.BootConfig, process.Started, wasReady, func(readiness bootfiles.Readiness) {
+			post(func() { now.Readiness, now.WasReady = &readiness, now.WasReady || readiness.Ready })
+		})
+	})
+}
+
+// Rest ends all work on a slot that has no sidecar to run, except for a stop that is still being tried.
+func (s *Sidecar) Rest() { s.slot.Tasks.End(logsTask, readinessTask, filesTask) }
+
+// Stop drains the process, and with erase then removes its certificate. It tries until it
+// succeeds or the slot's next sidecar runs, and reports each outcome.
+func (s *Sidecar) Stop(erase bool, report func(error)) {
+	s.slot.Tasks.End(readinessTask, filesTask)
+	s.slot.Tasks.Keep(processTask, fmt.Sprint("stop", s.number, erase), func(ctx context.Context, post task.Post) {
+		task.Retry(ctx, 5*time.Second, func() error {
+			err := s.slot.Runner.Stop(ctx)
+			if err == nil && erase {
+				err = bootfiles.Erase(s.slot.Dir)
+			}
+			post(func() { report(err) })
+			return err
+		})
+	})
+}

@@ -1,0 +1,74 @@
+package workload
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"mesh.internal/onboarding/agent/control"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/api/roots"
+)
+
+// Healthy reports whether the workload is fit for traffic, whatever the plane makes of that.
+func (w *Workload) Healthy() bool { return w.machine.Health.GetHealthy() }
+
+// Describe fills in the workload's part of the status.
+func (w *Workload) Describe(status *control.Status) {
+	m, now := w.machine, w.sidecar.State()
+	status.Phase, status.OutOfRotation, status.SidecarReady = string(m.Phase), m.OutOfRotation(), w.running() && w.captured()
+	status.Cordons = append([]string{}, w.cordons...)
+	status.Sidecar = control.Sidecar{PID: now.Process.PID, Crashes: w.earlierCrashes + now.Crashes, OnTrial: w.boot.Trial != nil, MeshRoots: []string{}}
+	if active := w.boot.Active; active != nil {
+		settings, sidecar := active.Sidecar(), &status.Sidecar
+		status.Address, sidecar.Version, sidecar.Mode = settings.GetAddress(), active.Version, modeName(settings.GetMode())
+		sidecar.Revision, sidecar.Network, sidecar.Istiod = settings.GetRevision(), settings.GetEnvironment()["ISTIO_META_NETWORK"], settings.GetIstiodAddress()
+		sidecar.MeshRoots = roots.Fingerprints(active.Config.GetMeshRoots())
+	}
+	if now.Readiness != nil {
+		status.Sidecar.CertificateExpiresAt = now.Readiness.ExpiresAt
+	}
+}
+
+func modeName(mode onboardingv1.Mode) string {
+	return strings.ToLower(strings.TrimPrefix(mode.String(), "MODE_"))
+}
+
+// Warnings returns what an operator should know, though it takes no traffic away.
+func (w *Workload) Warnings() []string {
+	now, warnings := w.sidecar.State(), slices.Clone(w.capture.warnings)
+	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, now.FilesErr} {
+		if err != nil {
+			warnings = append(warnings, err.Error())
+		}
+	}
+	if w.offer.err != nil {
+		warnings = append(warnings, "the last boot config was not taken: "+w.offer.err.Error())
+	}
+	if problem := w.machine.Problem(w.facts()); problem != "" && w.boot.Active != nil {
+		warnings = append(warnings, "the host has not made its group's last change: "+problem)
+	}
+	return warnings
+}
+
+// Report fills in the workload's part of what the plane is told.
+func (w *Workload) Report(report *onboardingv1.HostState) {
+	m, active := w.machine, w.boot.Active
+	report.Health, report.MeshRoots = m.Health, roots.Fingerprints(w.Config().GetMeshRoots())
+	report.Sidecar = &onboardingv1.SidecarState{
+		Generation: active.Sidecar().GetGeneration(), Revision: active.Sidecar().GetRevision(), ServiceAccount: active.Sidecar().GetServiceAccount(),
+		OnTrial: w.boot.Trial != nil, Staged: m.Staged, Rejected: w.boot.Rejected, Problem: m.Problem(w.facts()),
+	}
+	if active != nil {
+		report.Sidecar.Version = active.Version
+	}
+	if readiness := w.sidecar.State().Readiness; readiness != nil {
+		report.CertificateRoot = readiness.Root
+	}
+	for _, account := range slices.Sorted(maps.Keys(w.boot.Tokens)) {
+		token := w.boot.Tokens[account]
+		report.MeshTokens = append(report.MeshTokens, &onboardingv1.MeshToken{ServiceAccount: account, AccountUid: token.AccountUID, ExpiresAt: timestamppb.New(token.ExpiresAt)})
+	}
+}
