@@ -5,6 +5,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -95,7 +96,7 @@ func (h *Host) Turn() {
 	}
 	h.workload.Decide(workload.Host{
 		Exit: h.exitReason(), InService: h.machine.inService, CannotSave: h.saved.err != nil,
-		Local: h.local(), Binaries: h.packages.binaries, Link: h.link.forWorkload(),
+		JoinedDefaults: cmp.Or(h.identity.Enrolment, &state.Enrolment{}).Defaults, Local: h.local(), Binaries: h.packages.binaries, Link: h.link.forWorkload(),
 	})
 	h.planNames()
 	h.save()

@@ -132,7 +132,7 @@ func (h *Host) lose(failure *link.Failure) {
 func (h *Host) welcome(welcome *onboardingv1.Welcome, planeRoots []byte) {
 	l, settings := &h.link, h.setup.Settings
 	l.connected, l.replica, l.barred, l.failure = true, welcome.GetReplica(), "", nil
-	enrolment := *cmp.Or(h.identity.Enrolment, &state.Enrolment{})
+	enrolment := *cmp.Or(h.identity.Enrolment, &state.Enrolment{Defaults: onboardingv1.CurrentDefaults})
 	if h.byToken() {
 		enrolment.Token = cmp.Or(settings.Token.GetId(), enrolment.Token)
 	}

@@ -24,6 +24,10 @@ func (m *Machine) applyLive(f Facts) {
 		if offer.GetSidecar().GetMode() == active.Sidecar().GetMode() {
 			config.Capture = offer.GetCapture()
 		}
+		// An earlier agent took this generation without knowing the field, and its upgrade must restart nothing.
+		if offer.GetSidecar().GetGeneration() == active.Sidecar().GetGeneration() {
+			config.Sidecar.Defaults = offer.GetSidecar().GetDefaults()
+		}
 		// A new generation may ask for just what the host runs.
 		renamed := m.offered(f)
 		renamed.Generation = active.Sidecar().GetGeneration()

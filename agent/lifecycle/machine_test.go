@@ -187,6 +187,54 @@ func TestWhatNeedsNoRestartGetsNone(t *testing.T) {
 	}
 }
 
+func TestDefaultsThatAnEarlierAgentPassedOverRestartNothing(t *testing.T) {
+	h := serving(t)
+	h.f.Offer = offer("1")
+	h.f.Offer.Sidecar.Defaults = onboardingv1.CurrentDefaults
+	h.step(0)
+	h.expect(lifecycle.Running, lifecycle.Serving, "1")
+	if got := h.Sidecars.Active.Sidecar().GetDefaults(); got != onboardingv1.CurrentDefaults {
+		t.Errorf("the host follows defaults %d", got)
+	}
+}
+
+func TestOptingInToNewDefaultsWaitsForAPermit(t *testing.T) {
+	h := serving(t)
+	h.f.Offer = offer("1")
+	h.f.Offer.Sidecar.Generation, h.f.Offer.Sidecar.Defaults = "opted in", onboardingv1.CurrentDefaults
+	if h.step(0); h.Staged != "opted in" || h.Sidecars.Active.Sidecar().GetDefaults() != 0 {
+		t.Errorf("the host has staged %q and runs %v", h.Staged, h.Sidecars.Active.Sidecar())
+	}
+}
+
+func TestSidecarStartsOnlyWhenIstiodWouldAnswer(t *testing.T) {
+	for name, lack := range map[string]func(*lifecycle.Facts){
+		"files":        func(f *lifecycle.Facts) { f.Run.Prepared = false },
+		"a tunnel":     func(f *lifecycle.Facts) { f.TunnelTried = false },
+		"a credential": func(f *lifecycle.Facts) { f.HasCredential = false },
+		"the cloud":    func(f *lifecycle.Facts) { f.InService = false },
+		"its program":  func(f *lifecycle.Facts) { f.Binaries = nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := onTrial(t)
+			h.f.Run.Prepared, h.f.TunnelTried, h.f.HasCredential, h.f.InService = true, true, true, true
+			whole := h.f
+			lack(&h.f)
+			if h.step(0); h.Start {
+				t.Fatal("the sidecar starts without it")
+			}
+			h.f = whole
+			if h.step(0); !h.Start {
+				t.Fatal("the sidecar does not start with it")
+			}
+			lack(&h.f)
+			if h.step(0); !h.Start {
+				t.Error("a sidecar that has started is no longer kept running")
+			}
+		})
+	}
+}
+
 func TestRestartedAgentSaysNothingUntilItKnows(t *testing.T) {
 	h := serving(t)
 	h.Machine, h.f.Run = lifecycle.New(h.Sidecars, true, h.f.Now), lifecycle.Run{}

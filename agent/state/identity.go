@@ -32,6 +32,8 @@ type Enrolment struct {
 	Token string `json:"token,omitempty"`
 	// PlaneRoots are PEM, and take the place of that token's pins.
 	PlaneRoots string `json:"planeRoots,omitempty"`
+	// Defaults is the version of the defaults that was current when the host joined. It is 0 for the first.
+	Defaults uint32 `json:"defaults,omitempty"`
 }
 
 // Config loads the configuration. Where that names no plane or group, as when

@@ -59,7 +59,7 @@ func (w *Workload) Report(report *onboardingv1.HostState) {
 	report.Health, report.MeshRoots = m.Health, roots.Fingerprints(w.Config().GetMeshRoots())
 	report.Sidecar = &onboardingv1.SidecarState{
 		Generation: active.Sidecar().GetGeneration(), Revision: active.Sidecar().GetRevision(), ServiceAccount: active.Sidecar().GetServiceAccount(),
-		OnTrial: w.boot.Trial != nil, Staged: m.Staged, Rejected: w.boot.Rejected, Problem: m.Problem(w.facts()),
+		OnTrial: w.boot.Trial != nil, Staged: m.Staged, Rejected: w.boot.Rejected, Problem: m.Problem(w.facts()), Defaults: w.Defaults(),
 	}
 	if active != nil {
 		report.Sidecar.Version = active.Version

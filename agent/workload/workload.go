@@ -4,6 +4,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -52,6 +53,8 @@ type Host struct {
 	// InService says that the cloud has no objection to the host's serving.
 	InService  bool
 	CannotSave bool
+	// JoinedDefaults is the version of the defaults that was current when the host joined.
+	JoinedDefaults uint32
 	// Local is nil until the host's addresses are known.
 	Local *bootfiles.Local
 	// Binaries holds the outcome of getting each package, by its digest.
@@ -184,6 +187,11 @@ func (w *Workload) Boot() state.Boot { return w.boot }
 
 // Config returns the boot config in use, or while there is none the one on offer. It may be nil.
 func (w *Workload) Config() *onboardingv1.BootConfig { return w.machine.Config(w.facts()) }
+
+// Defaults returns the version of the defaults that the workload follows: its group's, or else that of its join.
+func (w *Workload) Defaults() uint32 {
+	return min(cmp.Or(w.Config().GetSidecar().GetDefaults(), w.host.JoinedDefaults, onboardingv1.FirstDefaults), onboardingv1.CurrentDefaults)
+}
 
 // Wake returns when time alone will call for another turn, or the zero time.
 func (w *Workload) Wake() time.Time { return w.machine.Wake }
