@@ -57,6 +57,10 @@ func NewTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings
 	if err != nil {
 		return nil, err
 	}
+	defaults, err := defaultsOf(notes)
+	if err != nil {
+		return nil, err
+	}
 	config, err := mesh.config()
 	if err != nil {
 		return nil, err
@@ -88,6 +92,7 @@ func NewTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings
 		IstiodName:     Revised("istiod", mesh.Revision) + "." + mesh.Namespace + ".svc",
 		IstiodAddress:  settings.IstiodAddresses[mesh.Revision],
 		ProxyConfig:    string(proxyJSON),
+		Defaults:       defaults,
 	}
 	sidecar.Environment = environment(group, sidecar, proxy, values)
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(sidecar)

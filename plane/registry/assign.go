@@ -41,7 +41,7 @@ func (r *Registry) assign(ctx context.Context, h *hostView) (assignment, error) 
 	if a.template, err = r.Source.Template(ctx, h.group); err != nil {
 		a.problem = err.Error()
 	} else {
-		h.warnings = append(h.warnings, a.template.Warnings...)
+		h.warnings = slices.Concat(h.warnings, a.template.Warnings, a.template.DefaultsWarnings(running))
 		if a.plan, err = rollout.PlanFor(ctx, r.Cluster, client.ObjectKeyFromObject(h.group), a.template.Image); err != nil {
 			return a, err
 		}
