@@ -17,6 +17,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/quiet"
+	"mesh.internal/onboarding/plane/routes"
 )
 
 // newManager returns a manager that holds no election: every replica runs
@@ -79,6 +80,8 @@ func settle(object any) (any, error) {
 	case *networkingv1.WorkloadEntry:
 		istio.Spec.ProtoReflect()
 		istio.Status.ProtoReflect()
+	case *networkingv1.ServiceEntry:
+		return routes.Trim(istio), nil
 	}
 	return cache.TransformStripManagedFields()(object)
 }

@@ -14,14 +14,15 @@ import (
 )
 
 const (
-	trafficPrefix = "traffic.sidecar.istio.io/"
-	maxListItems  = 256
+	trafficPrefix       = "traffic.sidecar.istio.io/"
+	includeInboundPorts = trafficPrefix + "includeInboundPorts"
+	maxListItems        = 256
 )
 
 var interfaceName = regexp.MustCompile(`^[A-Za-z0-9_.@:-]{1,15}$`)
 
 // capture reads Istio's traffic annotations. Unlike Istio's, "*" for the
-// inbound ports means the declared ones: a VM has more on it than the workload.
+// inbound ports means the declared and the routed ones: a VM has more on it than the workload.
 func capture(annotations map[string]string, declared []uint32) (*onboardingv1.Capture, error) {
 	var errs []error
 	ports := func(name string) []uint32 {
@@ -54,7 +55,7 @@ func capture(annotations map[string]string, declared []uint32) (*onboardingv1.Ca
 		VirtualInterfaces:     slices.Concat(interfaces("istio.io/reroute-virtual-interfaces"), interfaces(trafficPrefix+"kubevirtInterfaces")),
 	}
 	if !everything("includeInboundPorts") {
-		settings.InboundPorts = ports("includeInboundPorts")
+		settings.InboundPorts, settings.OnlyInboundPorts = ports("includeInboundPorts"), true
 	}
 	if !everything("includeOutboundIPRanges") {
 		settings.OutboundRanges = ranges("includeOutboundIPRanges")

@@ -109,9 +109,13 @@ func (v injectorValues) image() Image {
 	return image
 }
 
+func (m Mesh) network(values injectorValues) string {
+	return cmp.Or(m.NamespaceNetwork, values.Global.Network)
+}
+
 // gatewayWarning says so if hosts on a network have no way into the cluster's.
 func (m Mesh) gatewayWarning(hostNetwork string, values injectorValues) string {
-	clusterNetwork := cmp.Or(m.NamespaceNetwork, values.Global.Network)
+	clusterNetwork := m.network(values)
 	if hostNetwork == "" || hostNetwork == clusterNetwork {
 		return ""
 	}

@@ -40,6 +40,9 @@ type Template struct {
 	config *onboardingv1.BootConfig
 	digest string
 
+	// Cluster and ClusterNetwork are istiod's names for the cluster and its network.
+	Cluster, ClusterNetwork string
+
 	Image    Image
 	Warnings []string
 }
@@ -108,19 +111,19 @@ func NewTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings
 			Sidecar: sidecar, Probe: probe(group.Spec.GetProbe()), PropagationDelay: durationpb.New(settings.PropagationDelay),
 		},
 		digest: naming.Hash(fmt.Appendf(encoded, "%q", notes[hostLabelsAnnotation]), 32),
-		Image:  values.image(),
+		Image:  values.image(), Cluster: values.clusterID(), ClusterNetwork: mesh.network(values),
 	}
 	if warning := mesh.gatewayWarning(group.Spec.GetTemplate().GetNetwork(), values); warning != "" {
 		template.Warnings = append(template.Warnings, warning)
 	}
-	if mode == onboardingv1.Mode_MODE_TRANSPARENT {
-		declared := slices.Compact(slices.Sorted(maps.Values(group.Spec.GetTemplate().GetPorts())))
+	switch declared := declaredPorts(group.Spec.GetTemplate().GetPorts()); mode {
+	case onboardingv1.Mode_MODE_TRANSPARENT:
 		if template.config.Capture, err = capture(notes, declared); err != nil {
 			return nil, err
 		}
-		if len(template.config.GetCapture().GetInboundPorts()) == 0 {
-			template.Warnings = append(template.Warnings, "no inbound traffic is captured, because the group declares no ports; list them in spec.template.ports")
-		}
+	case onboardingv1.Mode_MODE_EXPLICIT:
+		template.config.Capture = arrivals(declared)
+	default:
 	}
 	return template, nil
 }
@@ -149,6 +152,8 @@ type Host struct {
 	Package *onboardingv1.Package
 	// Release names the rollout's target, if the host is to run it.
 	Release string
+	// RoutedPorts are those to which the mesh sends requests, in ascending order.
+	RoutedPorts []uint32
 }
 
 // Generation names the group's settings together with a release.
@@ -163,5 +168,8 @@ func (t *Template) For(host Host) *onboardingv1.BootConfig {
 	sidecar.Name, sidecar.Address, sidecar.Package = host.Name, host.Address, host.Package
 	sidecar.Generation = t.Generation(host.Release)
 	maps.Copy(sidecar.GetEnvironment(), labelEnvironment(Labels(t.group, host.Labels)))
+	if config.GetCapture() != nil {
+		config.Capture.RoutedPorts = host.RoutedPorts[:min(len(host.RoutedPorts), maxRoutedPorts)]
+	}
 	return config
 }

@@ -73,7 +73,7 @@ func TestAnnotationsChooseTheMode(t *testing.T) {
 		env := config.GetSidecar().GetEnvironment()
 		equal(t, c.spec, config.GetSidecar().GetMode(), c.mode)
 		equal(t, c.spec, strings.Join([]string{env["ISTIO_META_INTERCEPTION_MODE"], env["ISTIO_META_DNS_CAPTURE"], env["DISABLE_ENVOY"], env["ISTIO_META_GENERATOR"]}, ","), c.env)
-		equal(t, c.spec+" captures", config.GetCapture() != nil, c.mode == onboardingv1.Mode_MODE_TRANSPARENT)
+		equal(t, c.spec+" captures", len(config.GetCapture().GetOutboundRanges()) > 0, c.mode == onboardingv1.Mode_MODE_TRANSPARENT)
 	}
 }
 
@@ -151,7 +151,7 @@ func TestCaptureFollowsPortsAndAnnotations(t *testing.T) {
 	for spec, want := range map[string]*onboardingv1.Capture{
 		"": {InboundPorts: []uint32{80, 443}, OutboundRanges: everything},
 		annotated(trafficPrefix+"includeInboundPorts", " * "):  {InboundPorts: []uint32{80, 443}, OutboundRanges: everything},
-		annotated(trafficPrefix+"includeInboundPorts", ""):     {OutboundRanges: everything},
+		annotated(trafficPrefix+"includeInboundPorts", ""):     {OnlyInboundPorts: true, OutboundRanges: everything},
 		annotated(trafficPrefix+"includeOutboundIPRanges", ""): {InboundPorts: []uint32{80, 443}},
 		`metadata: {annotations: {
 			traffic.sidecar.istio.io/includeInboundPorts: "9, 8,9,", traffic.sidecar.istio.io/excludeInboundPorts: "1",
@@ -159,14 +159,12 @@ func TestCaptureFollowsPortsAndAnnotations(t *testing.T) {
 			traffic.sidecar.istio.io/includeOutboundIPRanges: "10.1.2.3/8", traffic.sidecar.istio.io/excludeOutboundIPRanges: "fd00::1/64",
 			traffic.sidecar.istio.io/excludeInterfaces: eth1, traffic.sidecar.istio.io/kubevirtInterfaces: k6t,
 			istio.io/reroute-virtual-interfaces: docker0}}`: {
-			InboundPorts: []uint32{8, 9}, ExcludeInboundPorts: []uint32{1}, OutboundPorts: []uint32{2}, ExcludeOutboundPorts: []uint32{3},
+			InboundPorts: []uint32{8, 9}, OnlyInboundPorts: true, ExcludeInboundPorts: []uint32{1}, OutboundPorts: []uint32{2}, ExcludeOutboundPorts: []uint32{3},
 			OutboundRanges: []string{"10.0.0.0/8"}, ExcludeOutboundRanges: []string{"fd00::/64"},
 			ExcludeInterfaces: []string{"eth1"}, VirtualInterfaces: []string{"docker0", "k6t"},
 		},
 	} {
-		template := templateOf(t, ports+spec, Mesh{})
-		equal(t, spec, template.For(Host{}).GetCapture(), want)
-		equal(t, spec+" warns", len(template.Warnings) > 0, len(want.GetInboundPorts()) == 0)
+		equal(t, spec, templateOf(t, ports+spec, Mesh{}).For(Host{}).GetCapture(), want)
 	}
 }
 

@@ -36,7 +36,8 @@ func NewScheme(config *rest.Config) (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(served,
 		&networkingv1.WorkloadGroup{}, &networkingv1.WorkloadGroupList{},
-		&networkingv1.WorkloadEntry{}, &networkingv1.WorkloadEntryList{})
+		&networkingv1.WorkloadEntry{}, &networkingv1.WorkloadEntryList{},
+		&networkingv1.ServiceEntry{}, &networkingv1.ServiceEntryList{})
 	metav1.AddToGroupVersion(scheme, served)
 	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, registration.AddToScheme, onboarding.AddToScheme,
 		policy.AddToScheme, externalworkload.AddToScheme)

@@ -26,6 +26,7 @@ import (
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/replica"
 	"mesh.internal/onboarding/plane/rollout"
+	"mesh.internal/onboarding/plane/routes"
 )
 
 const (
@@ -56,6 +57,7 @@ type Registry struct {
 	started chan struct{}
 	queue   priorityqueue.PriorityQueue[reconcile.Request]
 	herd    *herd
+	routes  routes.Table
 
 	mu       sync.Mutex
 	sessions map[types.NamespacedName]*Session

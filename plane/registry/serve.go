@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
@@ -154,7 +155,8 @@ func (r *Registry) register(ctx context.Context, h *hostView) (again time.Durati
 	if err != nil {
 		return 0, err
 	}
-	again = r.equip(ctx, h, &assigned, boot.Host{Name: record.Name, Address: address, Labels: labels})
+	routed, misrouted := r.route(h, record, assigned.template)
+	again = r.equip(ctx, h, &assigned, boot.Host{Name: record.Name, Address: address, Labels: labels, RoutedPorts: routed})
 	if objection != nil {
 		again = recheck
 	} else if wait := h.settling(); wait > 0 {
@@ -166,7 +168,7 @@ func (r *Registry) register(ctx context.Context, h *hostView) (again time.Durati
 		return 0, err
 	}
 
-	h.warnings = append(h.warnings, refused...)
+	h.warnings = slices.Concat(h.warnings, misrouted, refused)
 	health := verdict(h, objection, assigned.problem)
 	r.describe(record, h, assigned, address, health)
 	if !wrote && r.onlyLinkChanged(h.record.Status, record.Status) && r.herd.holds(h.session) {

@@ -75,6 +75,8 @@ func (r *Registry) Setup(ctx context.Context, mgr manager.Manager) error {
 		Watches(&corev1.ServiceAccount{}, namespace).
 		Watches(&corev1.ConfigMap{}, namespace, builder.WithPredicates(istioDataChanged())).
 		Watches(&corev1.Service{}, everyone, builder.WithPredicates(inIstio)).
+		Watches(&corev1.Service{}, r.followRoutes()).
+		Watches(&networkingv1.ServiceEntry{}, r.followRoutes()).
 		Watches(&corev1.Namespace{}, named).
 		Watches(boot.Webhook(), everyone, builder.WithPredicates(predicate.LabelChangedPredicate{})).
 		WatchesRawSource(source.Func(func(ctx context.Context, q queue) error {

@@ -82,6 +82,10 @@ rules:
   - apiGroups: [networking.istio.io]
     resources: [workloadgroups, workloadentries]
     verbs: [get, list, watch, create, update, patch, delete]
+  # With Services, these say which of a host's ports get requests.
+  - apiGroups: [networking.istio.io]
+    resources: [serviceentries]
+    verbs: [get, list, watch]
   - apiGroups: [networking.istio.io]
     resources: [workloadentries/status]
     verbs: [get, update, patch]

@@ -1,0 +1,52 @@
+package boot
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+)
+
+// maxRoutedPorts leaves room for a group's own lists in the 1,024 settings that an agent captures by.
+const maxRoutedPorts = 256
+
+func declaredPorts(ports map[string]uint32) []uint32 {
+	return slices.Compact(slices.Sorted(maps.Values(ports)))
+}
+
+// arrivals is the Capture of explicit mode. An agent checks it though it captures
+// nothing, so it leaves out what would have one refuse a group that works.
+func arrivals(declared []uint32) *onboardingv1.Capture {
+	valid := slices.DeleteFunc(declared, func(port uint32) bool { return port == 0 || port > math.MaxUint16 })
+	return &onboardingv1.Capture{InboundPorts: valid[:min(len(valid), maxListItems)]}
+}
+
+// CaptureWarnings names the ports to which the mesh sends requests, but which a host does not capture.
+func (t *Template) CaptureWarnings(routed []uint32, running *onboardingv1.SidecarState) []string {
+	settings := t.config.GetCapture()
+	if t.config.GetSidecar().GetMode() != onboardingv1.Mode_MODE_TRANSPARENT || running.GetGeneration() == "" {
+		return nil
+	}
+	fix := "list them in the group's template.ports"
+	switch {
+	case settings.GetOnlyInboundPorts():
+		fix = "add them to the group's annotation " + includeInboundPorts + ", or to " + trafficPrefix + "excludeInboundPorts if that is meant"
+	case running.GetDefaults() > onboardingv1.FirstDefaults:
+		routed = routed[min(len(routed), maxRoutedPorts):]
+		fix = fmt.Sprintf("the limit is %d ports, so ", maxRoutedPorts) + fix
+	}
+	missed := slices.DeleteFunc(slices.Clone(routed), func(port uint32) bool {
+		return slices.Contains(settings.GetInboundPorts(), port) || slices.Contains(settings.GetExcludeInboundPorts(), port)
+	})
+	if len(missed) == 0 {
+		return nil
+	}
+	const shown = 8
+	list := fmt.Sprint(missed[:min(len(missed), shown)])
+	if len(missed) > shown {
+		list += fmt.Sprintf(" and %d more", len(missed)-shown)
+	}
+	return []string{fmt.Sprintf("the mesh sends requests to ports %s, which are not captured, so mutual TLS fails there and plaintext reaches the application; %s", list, fix)}
+}
