@@ -43,6 +43,8 @@ func newDescribeCommand(flags *clusterFlags) *cobra.Command {
 
 func hostVerdict(h fleet.Host) string {
 	switch {
+	case h.State == fleet.Serving && h.RejectedConfig != "":
+		return "Serving, but Envoy rejects its configuration, so new routes and policies may not apply"
 	case h.State == fleet.Serving:
 		return "Serving"
 	case h.State == fleet.Evicted:
@@ -68,6 +70,9 @@ func printDescription(out io.Writer, d fleet.Description) error {
 		{"  Revision", d.Revision},
 		{"  Mesh roots", short(d.MeshRoots...)},
 		{"  Plane roots", short(d.PlaneRoots...)},
+	}
+	if d.RejectedConfig != "" {
+		rows = append(rows, []string{"  Envoy rejects", d.RejectedConfig})
 	}
 	for _, warning := range d.Warnings {
 		rows = append(rows, []string{"  Warning", warning})

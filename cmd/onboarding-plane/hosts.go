@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"mesh.internal/onboarding/plane/crd/registration"
 	"mesh.internal/onboarding/plane/fleet"
 )
 
@@ -66,6 +67,8 @@ func printHosts(out io.Writer, hosts []fleet.Host, roots bool) error {
 		row := []string{h.Namespace + "/" + h.Name, string(h.State), h.Address, h.SidecarVersion, h.Reason}
 		if roots {
 			row = append(row[:2], short(h.MeshRoots...), short(h.CertificateRoot), short(h.PlaneRoots...))
+		} else if h.Healthy && h.RejectedConfig != "" {
+			row[4] = registration.ConditionConfigRejected
 		} else if h.Healthy {
 			row[4] = ""
 		}

@@ -49,6 +49,8 @@ type Host struct {
 	PlaneRoots      []string  `json:"planeRoots"`
 	Warnings        []string  `json:"warnings"`
 	Enrolled        time.Time `json:"enrolled"`
+	// RejectedConfig is why Envoy rejects configuration from istiod, in its own words.
+	RejectedConfig string `json:"rejectedConfig"`
 }
 
 // newHost joins an enrolment with its registration, which may be nil.
@@ -62,7 +64,7 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 		status, report := &record.Status, record.Spec.Registration
 		health := status.Condition(registration.ConditionHealthy)
 		h.Healthy, h.Reason, h.Message = health.Status == metav1.ConditionTrue, health.Reason, health.Message
-		h.Address, h.CertificateRoot = status.Address, status.CertificateRoot
+		h.Address, h.CertificateRoot, h.RejectedConfig = status.Address, status.CertificateRoot, status.RejectedConfig()
 		h.AgentVersion, h.SidecarVersion, h.Revision = report.Agent.Version, report.Sidecar.Istio.Version, report.Sidecar.Istio.Revision
 		h.MeshRoots, h.PlaneRoots, h.Warnings = append(h.MeshRoots, status.MeshRoots...), append(h.PlaneRoots, status.PlaneRoots...), append(h.Warnings, status.Warnings...)
 		if problem := status.Sidecar.Problem; problem != "" {

@@ -87,8 +87,7 @@ func (j *Janitor) Start(ctx context.Context) error {
 		}
 		awake, leading := j.Replica.Term()
 		if !leading {
-			j.Metrics.Hosts.Reset()
-			j.Metrics.Braked.Reset()
+			j.resetMetrics()
 			j.braked, j.comeback = nil, comeback{}
 			continue
 		}
@@ -136,8 +135,7 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 		})
 	}
 	braked := map[types.NamespacedName]time.Time{}
-	j.Metrics.Hosts.Reset()
-	j.Metrics.Braked.Reset()
+	j.resetMetrics()
 	for group, hosts := range groups {
 		braked[group] = j.braked[group]
 		if j.sweepGroup(ctx, group, hosts, awake, now, write) {
@@ -149,13 +147,23 @@ func (j *Janitor) sweep(ctx context.Context, awake, now time.Time) error {
 	return errors.Join(err, writes.Wait())
 }
 
+func (j *Janitor) resetMetrics() {
+	j.Metrics.Hosts.Reset()
+	j.Metrics.Braked.Reset()
+	j.Metrics.Rejecting.Reset()
+}
+
 // sweepGroup starts the writes that a group needs, and reports whether the brake holds it.
 func (j *Janitor) sweepGroup(ctx context.Context, group types.NamespacedName, hosts []host, awake, now time.Time, write func(func() error)) bool {
-	members, states := make([]member, len(hosts)), map[string]float64{}
+	members, states, rejecting := make([]member, len(hosts)), map[string]float64{}, 0.0
 	for i, h := range hosts {
 		members[i] = h.member(&j.comeback)
 		states[h.state()]++
+		if h.record.Status.RejectedConfig() != "" {
+			rejecting++
+		}
 	}
+	j.Metrics.Rejecting.WithLabelValues(group.Namespace, group.Name).Set(rejecting)
 	for state, count := range states {
 		j.Metrics.Hosts.WithLabelValues(group.Namespace, group.Name, state).Set(count)
 	}

@@ -19,6 +19,8 @@ const (
 	maxTokens    = 4
 	maxWord      = 128
 	maxMessage   = 512
+	// Envoy's reasons name a listener and a filter before they get to the cause.
+	maxRejection = 1024
 )
 
 var (
@@ -61,6 +63,7 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 	if sidecar := state.GetSidecar(); sidecar != nil {
 		words = append(words, &sidecar.Generation, &sidecar.Version, &sidecar.Revision, &sidecar.Staged, &sidecar.Rejected)
 		sidecar.Problem = printable(sidecar.GetProblem(), maxMessage)
+		sidecar.RejectedConfig = printable(sidecar.GetRejectedConfig(), maxRejection)
 	}
 	for _, word := range words {
 		*word = printable(*word, maxWord)

@@ -14,9 +14,10 @@ type Metrics struct {
 	Admissions *prometheus.CounterVec
 	Refusals   *prometheus.CounterVec
 	// Only the leader exports these.
-	Hosts    *prometheus.GaugeVec
-	Braked   *prometheus.GaugeVec
-	Rollouts *prometheus.GaugeVec
+	Hosts     *prometheus.GaugeVec
+	Braked    *prometheus.GaugeVec
+	Rejecting *prometheus.GaugeVec
+	Rollouts  *prometheus.GaugeVec
 }
 
 // New registers the series.
@@ -36,6 +37,7 @@ func New(registerer prometheus.Registerer) *Metrics {
 		Refusals:   counter("refusals_total", "Streams refused or ended, by reason.", "reason"),
 		Hosts:      gauge("hosts", "Registered hosts, by whether they are serving, withdrawn or disconnected.", "namespace", "group", "state"),
 		Braked:     gauge("braked_hosts", "Hosts that the brake keeps from being withdrawn.", "namespace", "group"),
+		Rejecting:  gauge("config_rejected_hosts", "Hosts whose Envoy rejects configuration from istiod.", "namespace", "group"),
 		Rollouts:   gauge("rollout_halted", "1 while a change to a group's sidecars is halted or blocked.", "namespace", "group"),
 	}
 }

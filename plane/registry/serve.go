@@ -188,6 +188,7 @@ func (r *Registry) register(ctx context.Context, h *hostView) (again time.Durati
 	}
 	h.session.sendStanding(standing)
 	r.announce(h.record, record)
+	r.announceRejection(h.record, record)
 	if wrote || wroteStatus {
 		r.Cluster.AwaitCache(ctx, record)
 	}
@@ -262,6 +263,7 @@ func (r *Registry) describe(record *registration.WorkloadAutoRegistration, h *ho
 	status.Sidecar = assigned.status
 	setCondition(record, registration.ConditionAgentConnected, true, "ConnectionEstablished", "", now)
 	SetHealth(record, health, now)
+	noteRejection(record, h.state, now)
 }
 
 // announce makes an event when a host has a fault, and when it recovers. An ordinary start or stop makes none.

@@ -38,6 +38,14 @@ groups:
           summary: The brake keeps hosts of {{ $labels.namespace }}/{{ $labels.group }} from being withdrawn.
           description: Mend their way to the plane, or their policy. If they should go, run `onboarding-plane brake release`.
 
+      - alert: OnboardingConfigRejected
+        expr: max by (namespace, group) (onboarding_plane_config_rejected_hosts) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Envoy rejects its configuration on hosts of {{ $labels.namespace }}/{{ $labels.group }}, so new routes and policies may not apply.
+          description: Find them with `onboarding-plane hosts`. `onboarding-plane describe` gives Envoy's reason.
+
       - alert: OnboardingRolloutHalted
         expr: max by (namespace, group) (onboarding_plane_rollout_halted) > 0
         for: 5m

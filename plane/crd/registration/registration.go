@@ -8,6 +8,8 @@ const (
 	ConditionAgentConnected = "AgentConnected"
 	// ConditionHealthy is the verdict that the plane publishes on the entry.
 	ConditionHealthy = "Healthy"
+	// ConditionConfigRejected is there only while Envoy rejects configuration from istiod.
+	ConditionConfigRejected = "ConfigRejected"
 )
 
 // WorkloadAutoRegistration is the record of a host in a group. The plane
@@ -202,3 +204,6 @@ func (s *Status) Condition(conditionType string) Condition {
 	}
 	return Condition{}
 }
+
+// RejectedConfig returns Envoy's reason for rejecting configuration, if it does.
+func (s *Status) RejectedConfig() string { return s.Condition(ConditionConfigRejected).Message }
