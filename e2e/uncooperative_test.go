@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -45,7 +46,7 @@ func TestLeavingIsNoWayAroundPolicyOrEviction(t *testing.T) {
 				if standing := event.Message.GetStanding(); event.Failure != nil {
 					heard = append(heard, string(event.Failure.Reason))
 				} else if standing != nil {
-					heard = append(heard, fmt.Sprint("registered: ", standing.GetRegistered()), fmt.Sprint("warned: ", len(standing.GetWarnings()) > 0))
+					heard = append(heard, fmt.Sprint("registered: ", standing.GetRegistered()), fmt.Sprint("warned: ", strings.Contains(fmt.Sprint(standing.GetWarnings()), "no longer admits")))
 				}
 			})
 		})

@@ -5,8 +5,10 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/routes"
 )
 
 // maxRoutedPorts leaves room for a group's own lists in the 1,024 settings that an agent captures by.
@@ -21,6 +23,15 @@ func declaredPorts(ports map[string]uint32) []uint32 {
 func arrivals(declared []uint32) *onboardingv1.Capture {
 	valid := slices.DeleteFunc(declared, func(port uint32) bool { return port == 0 || port > math.MaxUint16 })
 	return &onboardingv1.Capture{InboundPorts: valid[:min(len(valid), maxListItems)]}
+}
+
+// Workload returns what the group says that bears on its hosts' routes.
+func (t *Template) Workload() routes.Workload {
+	list, set := annotations(t.group)[includeInboundPorts]
+	return routes.Workload{
+		CallsOnly:       set && strings.TrimSpace(list) == "",
+		ProbedProxyless: t.config.GetSidecar().GetMode() == onboardingv1.Mode_MODE_PROXYLESS && t.config.GetProbe() != nil,
+	}
 }
 
 // CaptureWarnings names the ports to which the mesh sends requests, but which a host does not capture.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/routes"
 )
 
 func portsUpTo(last uint32) (ports []uint32) {
@@ -53,5 +54,18 @@ func TestRoutedPortThatIsNotCapturedDrawsAWarning(t *testing.T) {
 			t.Errorf("%s on version %d warns %q, want %q", c.spec, c.follows, got, c.want)
 		}
 		equal(t, "the warnings of a host with no sidecar", template.CaptureWarnings(c.routed, nil), nil)
+	}
+}
+
+func TestGroupSaysWhatKindOfWorkloadItHas(t *testing.T) {
+	const probe = "probe: {grpc: {port: 1}}, "
+	for spec, want := range map[string]routes.Workload{
+		probe:                                                {},
+		annotated(includeInboundPorts, "80"):                 {},
+		annotated(includeInboundPorts, ""):                   {CallsOnly: true},
+		annotated(templatesAnnotation, "grpc-agent"):         {},
+		probe + annotated(templatesAnnotation, "grpc-agent"): {ProbedProxyless: true},
+	} {
+		equal(t, spec, templateOf(t, spec, Mesh{}).Workload(), want)
 	}
 }

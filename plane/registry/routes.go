@@ -22,7 +22,7 @@ func (r *Registry) route(h *hostView, record *registration.WorkloadAutoRegistrat
 		Namespace: record.Namespace, Labels: record.Labels, Spec: entrySpec(h.group, record), Cluster: template.Cluster, Network: template.ClusterNetwork,
 	})
 	ports = found.Ports()
-	return ports, template.CaptureWarnings(ports, h.state.GetSidecar())
+	return ports, append(template.CaptureWarnings(ports, h.state.GetSidecar()), found.Warnings(template.Workload())...)
 }
 
 // followRoutes keeps the table of routes, and revisits only the hosts that a change concerns.
