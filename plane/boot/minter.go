@@ -31,6 +31,13 @@ type mintedToken struct {
 	lifetime time.Duration
 }
 
+// MissingAccountError names a service account that does not exist.
+type MissingAccountError client.ObjectKey
+
+func (e MissingAccountError) Error() string {
+	return fmt.Sprintf("service account %s does not exist; create it, or correct the group's template.serviceAccount", client.ObjectKey(e))
+}
+
 // NewMinter returns a minter of tokens that last for ttl.
 func NewMinter(cluster client.Client, ttl time.Duration) *Minter {
 	return &Minter{cluster: cluster, ttl: ttl, minted: lru.New(cacheSize)}
@@ -43,7 +50,7 @@ func (m *Minter) Renew(ctx context.Context, key client.ObjectKey, held []*onboar
 	if found, err := kube.Find(ctx, m.cluster, key, &account); err != nil {
 		return nil, 0, err
 	} else if !found {
-		return nil, 0, fmt.Errorf("service account %s does not exist; create it, or correct the group's template.serviceAccount", key)
+		return nil, 0, MissingAccountError(key)
 	}
 	lifetime := m.ttl
 	if last, ok := m.last(&account); ok {

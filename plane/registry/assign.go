@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -25,6 +26,8 @@ type assignment struct {
 	status   registration.SidecarStatus
 	// problem says why the host cannot have a whole boot config.
 	problem string
+	// noAccount says so if the service account of the host's sidecar does not exist.
+	noAccount string
 }
 
 func (r *Registry) assign(ctx context.Context, h *hostView) (assignment, error) {
@@ -94,6 +97,9 @@ func (r *Registry) equip(ctx context.Context, h *hostView, a *assignment, host b
 		token, fresh, err := r.Minter.Renew(ctx, client.ObjectKey{Namespace: h.group.Namespace, Name: account}, h.session.heldTokens(h.state))
 		if err != nil {
 			a.problem, fresh = err.Error(), 5*recheck
+			if missing, ok := errors.AsType[boot.MissingAccountError](err); ok && missing.Name == a.status.ServiceAccount {
+				a.noAccount = missing.Error()
+			}
 		} else if token != nil {
 			h.session.sendToken(token)
 		}

@@ -169,7 +169,7 @@ func (r *Registry) register(ctx context.Context, h *hostView) (again time.Durati
 	}
 
 	h.warnings = slices.Concat(h.warnings, misrouted, refused)
-	health := verdict(h, objection, assigned.problem)
+	health := verdict(h, objection, assigned)
 	r.describe(record, h, assigned, address, health)
 	if !wrote && r.onlyLinkChanged(h.record.Status, record.Status) && r.herd.holds(h.session) {
 		return again, r.syncEntry(ctx, h.group, record, h.entry, false)
@@ -225,21 +225,32 @@ func (r *Registry) place(ctx context.Context, h *hostView, report registration.R
 }
 
 // verdict decides whether a connected host gets traffic.
-func verdict(h *hostView, objection *onboardingv1.Health, bootProblem string) *onboardingv1.Health {
+func verdict(h *hostView, objection *onboardingv1.Health, assigned assignment) *onboardingv1.Health {
 	last := healthOf(h.record)
 	switch {
 	case objection != nil:
 		return objection
 	case h.enrollment.Spec.Cordoned:
 		return cordoned()
-	case bootProblem != "" && !h.state.GetHealth().GetHealthy() && h.state.GetSidecar().GetGeneration() == "":
-		return &onboardingv1.Health{Reason: "NoBootConfig", Message: bootProblem}
+	case assigned.problem != "" && !h.state.GetHealth().GetHealthy() && h.state.GetSidecar().GetGeneration() == "":
+		return &onboardingv1.Health{Reason: "NoBootConfig", Message: assigned.problem}
+	case assigned.noAccount != "" && awaitsCertificate(h.state):
+		return &onboardingv1.Health{Reason: "NoServiceAccount", Message: assigned.noAccount}
 	case h.state.GetHealth() != nil:
 		return h.state.GetHealth()
 	default:
 		// A restarted agent has yet to probe. Nothing changes until it has.
 		return last
 	}
+}
+
+// awaitsCertificate reports whether a host has no certificate, and is out of rotation by nobody's choice.
+func awaitsCertificate(state *onboardingv1.HostState) bool {
+	switch state.GetHealth().GetReason() {
+	case "", "Cordoned", "Leaving", "Switching":
+		return false
+	}
+	return !state.GetHealth().GetHealthy() && state.GetCertificateRoot() == ""
 }
 
 func cordoned() *onboardingv1.Health {
