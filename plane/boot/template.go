@@ -22,8 +22,6 @@ const (
 	proxyConfigAnnotation  = "proxy.istio.io/config"
 	interceptionAnnotation = "sidecar.istio.io/interceptionMode"
 	templatesAnnotation    = "inject.istio.io/templates"
-	// maxSidecarSize keeps a boot config inside the kernel's limit on one environment variable.
-	maxSidecarSize = 96 << 10
 )
 
 // Settings are the plane's own choices.
@@ -36,9 +34,10 @@ type Settings struct {
 
 // Template is the part of a boot config that a group's hosts share.
 type Template struct {
-	group  *networkingv1.WorkloadGroup
-	config *onboardingv1.BootConfig
-	digest string
+	group        *networkingv1.WorkloadGroup
+	config       *onboardingv1.BootConfig
+	digest       string
+	variableSize int
 
 	// Cluster and ClusterNetwork are istiod's names for the cluster and its network.
 	Cluster, ClusterNetwork string
@@ -105,8 +104,12 @@ func NewTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings
 	if len(encoded) > maxSidecarSize {
 		return nil, fmt.Errorf("the proxy config and labels take %d bytes; the limit is %d", len(encoded), maxSidecarSize)
 	}
+	size := variableSize(sidecar)
+	if err := checkVariable(size, "labels"); err != nil {
+		return nil, err
+	}
 	template := &Template{
-		group: group,
+		group: group, variableSize: size,
 		config: &onboardingv1.BootConfig{
 			Sidecar: sidecar, Probe: probe(group.Spec.GetProbe()), PropagationDelay: durationpb.New(settings.PropagationDelay),
 		},

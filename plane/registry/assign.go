@@ -110,6 +110,11 @@ func (r *Registry) equip(ctx context.Context, h *hostView, a *assignment, host b
 		a.problem = cmp.Or(a.problem, a.choice.Problem)
 		a.template = nil
 	}
+	if a.template != nil {
+		if err := a.template.CheckLabels(host.Labels); err != nil {
+			a.problem, a.template = err.Error(), nil
+		}
+	}
 	if a.problem != "" {
 		h.warnings = append(h.warnings, "the boot config cannot be renewed: "+a.problem)
 	}
