@@ -23,7 +23,7 @@ func newJoinCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "join [TOKEN]",
 		Short: "Join the mesh, and show each step",
-		Long: "Save the token and the proxy variables, start the service, and show each step until the host serves. " +
+		Long: "Show the warnings of preflight, save the token and the proxy variables, start the service, and show each step until the host serves. " +
 			"The token can also be in --join-token-file, in ONBOARDING_JOIN_TOKEN or on standard input. With none, the config files are used.",
 		Example: "  sudo onboarding-agent join < token",
 		Args:    cobra.MaximumNArgs(1),
@@ -82,6 +82,12 @@ func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wan
 	if status, _ := client.Status(ctx); enrolment != nil && status.Link.Reason != "NOT_ENROLLED" && status.Link.Reason != string(link.UntrustedPlane) {
 		out.line("", fmt.Sprintf("This host has already joined %s as %s.", enrolment.Group, enrolment.Host))
 		return service.Start(ctx)
+	}
+	// The group's mode is not known yet, and not every mode captures. So nothing here stops the join.
+	if report := lookAhead(ctx, options.Dir, settings.Agent, enrolment != nil); len(report.Problems)+len(report.Warnings) > 0 {
+		out.line("", "If the group uses transparent capture, which is the default:")
+		printFindings(out, report)
+		out.gap()
 	}
 	token := ""
 	if settings.Token != nil {

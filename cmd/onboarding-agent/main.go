@@ -49,7 +49,7 @@ func newRootCommand() *cobra.Command {
 	root.SilenceUsage, root.SilenceErrors, root.Args = true, true, nil
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; %w", err, errUsage) })
 	addHostFlags(root)
-	root.AddCommand(newRunCommand(), newJoinCommand(), newLeaveCommand(), newWaitCommand(), newStatusCommand(), newDoctorCommand(),
+	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), newWaitCommand(), newStatusCommand(), newDoctorCommand(),
 		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newManCommand(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Example: "  onboarding-agent version", Args: cobra.NoArgs,

@@ -10,6 +10,7 @@ import (
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/doctor"
+	"mesh.internal/onboarding/agent/preflight"
 	"mesh.internal/onboarding/lab/programs"
 	"mesh.internal/onboarding/lab/promised"
 )
@@ -25,6 +26,7 @@ func TestPromisedJSONFields(t *testing.T) {
 	outputs := promised.Outputs{
 		"onboarding-agent config show": {reflect.TypeFor[config.Config]()},
 		"onboarding-agent doctor":      {reflect.TypeFor[doctor.Report]()},
+		"onboarding-agent preflight":   {reflect.TypeFor[preflight.Report]()},
 		"onboarding-agent status":      {reflect.TypeFor[control.Status]()},
 	}
 	list := promised.List{File: "agent-json.txt", Promise: "the fields of the agent's --json keep working"}
