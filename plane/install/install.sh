@@ -17,9 +17,19 @@ fail() {
 
 has() { command -v "$1" >/dev/null 2>&1; }
 
+# A version that cannot be read stops nothing: the host may well be fine.
+check_versions() {
+	upgrade="upgrade the operating system, to RHEL 8, Debian 10, Ubuntu 20.04 or later"
+	systemd=$(systemctl --version 2>/dev/null | sed -n 's/^systemd \([0-9][0-9]*\).*/\1/p')
+	[ -z "$systemd" ] || [ "$systemd" -ge 239 ] || fail "this host has systemd $systemd, and needs 239 or later; $upgrade"
+	glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null | sed -n 's/^glibc 2\.\([0-9][0-9]*\).*/\1/p')
+	[ -z "$glibc" ] || [ "$glibc" -ge 28 ] || fail "this host has glibc 2.$glibc, and Envoy needs 2.28 or later; $upgrade"
+}
+
 inspect_host() {
 	[ "$(id -u)" = 0 ] || fail "this needs root; run it again with sudo"
 	[ -d /run/systemd/system ] || fail "this host does not run systemd; run the onboarding-agent binary under its own init system instead"
+	check_versions
 	case $(uname -m) in
 	x86_64) arch=amd64 ;;
 	aarch64 | arm64) arch=arm64 ;;
