@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"mesh.internal/onboarding/agent/check"
@@ -23,6 +24,8 @@ const (
 	ClockSkew      Reason = "CLOCK_SKEW"
 	// NoProof means that the host's cloud or plugin gave it no proof to send.
 	NoProof Reason = "NO_PROOF"
+	// TooLarge means that a message was over the limit of the side that received it.
+	TooLarge Reason = "MESSAGE_TOO_LARGE"
 )
 
 // Failure is why a stream could not be opened, or ended.
@@ -65,10 +68,38 @@ func (r Route) failure(err error) *Failure {
 			Fix: "correct the name, or this host's resolver; the agent keeps retrying",
 		}
 	}
+	answer, fix := status.Convert(err), "check that the plane is up and that this host may dial its port; the agent keeps retrying"
+	switch answer.Code() {
+	case codes.ResourceExhausted:
+		if failure := tooLarge(answer.Message()); failure != nil {
+			return failure
+		}
+	// The plane's own answers are refusals. gRPC also makes these codes of HTTP's 404, 403 and 401.
+	case codes.Unimplemented, codes.PermissionDenied, codes.Unauthenticated:
+		fix = "something else answers there: check the plane's address, and the routes and access rules of any gateway before it; the agent keeps retrying"
+	default:
+	}
 	return &Failure{
-		Reason: Unreachable, Check: check.TCP,
-		Message: fmt.Sprintf("cannot reach the plane at %s: %.500s", r.Endpoint.Address(), status.Convert(err).Message()),
-		Fix:     "check that the plane is up and that this host may dial its port; the agent keeps retrying",
+		Reason: Unreachable, Check: check.TCP, Fix: fix,
+		Message: fmt.Sprintf("cannot reach the plane at %s: %.500s", r.Endpoint.Address(), answer.Message()),
+	}
+}
+
+// tooLarge reads gRPC's complaint, whose text alone has the sizes. It is nil for any other.
+func tooLarge(complaint string) *Failure {
+	var size, limit int
+	_, sizes, _ := strings.Cut(complaint, "larger than max")
+	if _, err := fmt.Sscanf(sizes, " (%d vs. %d)", &size, &limit); err != nil {
+		return nil
+	}
+	from, to, fix := "this host", "the plane", "shorten workload.labels, or the credential or addresses that a plugin returns"
+	// Both sides complain in the same words, but have different limits.
+	if limit == maxMessageSize {
+		from, to, fix = to, from, "shorten the WorkloadGroup's annotations and labels, or the mesh's proxy config and roots"
+	}
+	return &Failure{
+		Reason: TooLarge, Check: check.Admission, Fix: fix,
+		Message: fmt.Sprintf("%s sent a message of %d KiB, and %s takes at most %d KiB", from, (size+1023)>>10, to, limit>>10),
 	}
 }
 
