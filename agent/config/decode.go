@@ -64,6 +64,9 @@ func (d *document) decodeMap(node *yaml.Node, path string, target reflect.Value)
 		key := resolve(pair[0]).Value
 		at := entry(path, key)
 		d.claim(at, pair[0].Line)
+		if item := resolve(pair[1]); isNull(item) && item.Value == "" {
+			d.blanks = append(d.blanks, blank{pair[0].Line, at, "empty"})
+		}
 		value := reflect.New(target.Type().Elem()).Elem()
 		d.decode(pair[1], at, value)
 		target.SetMapIndex(reflect.ValueOf(key), value)
@@ -87,11 +90,12 @@ func (d *document) decodeStruct(node *yaml.Node, path string, target reflect.Val
 			return
 		}
 		field := target.Field(i)
+		at := strings.TrimPrefix(path+"."+names[i], ".")
 		// As in protobuf's JSON, null is unset. But a bare `none:` chooses that branch.
 		if isNull(value) && (value.Value != "" || field.Kind() != reflect.Pointer) {
+			d.noteBlank(pair[0].Line, at, field)
 			continue
 		}
-		at := strings.TrimPrefix(path+"."+names[i], ".")
 		d.claim(at, pair[0].Line)
 		d.decode(value, at, field)
 	}

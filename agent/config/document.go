@@ -17,8 +17,9 @@ const maxNodes = 20_000
 type document struct {
 	origin string
 	// lines holds the line of each field that the text sets, by path.
-	lines map[string]int
-	err   error
+	lines  map[string]int
+	blanks []blank
+	err    error
 }
 
 // decodeDocument reads text, a document of the given kind, into the struct that target points to.
@@ -26,6 +27,10 @@ func decodeDocument[T any](origin, text, kind string, target *T) *document {
 	d := &document{origin: origin, lines: map[string]int{}}
 	root := d.parse(text)
 	if root == nil {
+		return d
+	}
+	if n := count(root); n > maxNodes {
+		d.err = fmt.Errorf("cannot read %s: it holds %d keys and values, and the limit is %d; shorten it, or check that it is the right file", origin, n, maxNodes)
 		return d
 	}
 	if budget := maxNodes; !fits(root, &budget) {
@@ -67,6 +72,15 @@ func syntaxFix(text string) string {
 		return "indent with spaces, not tabs"
 	}
 	return "check the indentation, quotes and brackets there"
+}
+
+// count is the number of nodes as they are written, where an alias is one.
+func count(node *yaml.Node) int {
+	n := 1
+	for _, child := range node.Content {
+		n += count(child)
+	}
+	return n
 }
 
 // fits spends the budget on a node and all that it stands for.

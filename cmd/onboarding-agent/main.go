@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/sidecar/runner"
 )
 
@@ -49,6 +51,7 @@ func newRootCommand() *cobra.Command {
 	root.SilenceUsage, root.SilenceErrors, root.Args = true, true, nil
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; %w", err, errUsage) })
 	addHostFlags(root)
+	root.PersistentPreRun = warnOfBlanks
 	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), newWaitCommand(), newStatusCommand(), newDoctorCommand(),
 		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newManCommand(),
 		&cobra.Command{
@@ -60,4 +63,18 @@ func newRootCommand() *cobra.Command {
 			RunE: func(*cobra.Command, []string) error { return runner.ExecSidecar() },
 		})
 	return root
+}
+
+// warnOfBlanks names the settings that have no value, before each command that reads them. The
+// daemon's warnings reach the journal, and so do those of `config show` at each reload of the unit.
+func warnOfBlanks(cmd *cobra.Command, _ []string) {
+	if cmd.HasParent() && !slices.Contains([]string{"run", "preflight", "join", "doctor", "show"}, cmd.Name()) {
+		return
+	}
+	// The command itself reports bad options.
+	if options, err := optionsOf(cmd); err == nil {
+		for _, warning := range config.Blanks(options.Sources) {
+			cmd.PrintErrln("onboarding-agent: warning:", inert(warning))
+		}
+	}
 }
