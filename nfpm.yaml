@@ -14,6 +14,9 @@ description: |-
 contents:
   - {src: "${STAGE}/onboarding-agent", dst: /usr/bin/onboarding-agent, expand: true, file_info: {mode: 0755}}
   - {src: systemd/*.service, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
+  - {src: ../onboarding-ports.service, dst: /usr/lib/systemd/system/sysinit.target.wants/onboarding-ports.service, type: symlink}
+  - {dst: /usr/lib/systemd/system/nftables.service.d, type: dir, file_info: {mode: 0755}}
+  - {src: systemd/nftables-drop-in.conf, dst: /usr/lib/systemd/system/nftables.service.d/onboarding-agent.conf, file_info: {mode: 0644}}
   - {dst: /etc/onboarding-agent, type: dir, file_info: {mode: 0755}}
   - {dst: /usr/share/onboarding-agent, type: dir, file_info: {mode: 0755}}
   - {src: packaging/agent.config.yaml, dst: /usr/share/onboarding-agent/agent.config.yaml, file_info: {mode: 0644}}

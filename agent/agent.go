@@ -49,6 +49,10 @@ func Run(ctx context.Context, options Options, reloads <-chan os.Signal) error {
 		return err
 	}
 	defer unlock()
+	first := Load(options)
+	if err := first.CheckAlone(options.Dir); err != nil {
+		return err
+	}
 	server, err := control.Listen(string(options.Dir))
 	if err != nil {
 		return err
@@ -70,7 +74,7 @@ func Run(ctx context.Context, options Options, reloads <-chan os.Signal) error {
 		})
 	}
 	d.service.Ready()
-	for next := new(Load(options)); next != nil; {
+	for next := &first; next != nil; {
 		if next, err = d.run(ctx, *next, func(*host.Host) {}); err != nil {
 			return err
 		}

@@ -81,3 +81,16 @@ func TestHostFollowsAGatewayWhoseAddressChanges(t *testing.T) {
 		}
 	}
 }
+
+func TestNamesAreInPlaceWhenTheSidecarIsReady(t *testing.T) {
+	s := newSite(t, newMesh(t))
+	s.AddGroup("app", lab.Transparent)
+	ledger := addClusterService(s.Mesh, "ledger")
+	host := s.addMachine().start(lab.HostOptions{Token: s.startPlane("10.64.0.1:15443").Token("app"), Unpacked: true})
+	host.Run("wait", "--for", "sidecar")
+	if text := s.hostsFile(host); !strings.Contains(text, ledger+" ledger.") {
+		t.Errorf("the hosts file is\n%s", text)
+	}
+	s.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: books}, spec: {type: ExternalName, externalName: ledger.%s.svc.cluster.local}}`, s.Namespace))
+	s.awaitName(host, ledger, "books")
+}

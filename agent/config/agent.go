@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"time"
+
+	"mesh.internal/onboarding/sidecar/capture"
 )
 
 const agentKind = "AgentConfiguration"
@@ -50,7 +52,7 @@ type Probe struct {
 	AllowExec bool `json:"allowExec"`
 }
 
-// Capture holds the host's own exclusions from transparent capture.
+// Capture holds the host's own settings for transparent capture.
 type Capture struct {
 	ExcludeInboundPorts   []uint16       `json:"excludeInboundPorts,omitempty"`
 	ExcludeOutboundPorts  []uint16       `json:"excludeOutboundPorts,omitempty"`
@@ -58,6 +60,21 @@ type Capture struct {
 	ExcludeInterfaces     []string       `json:"excludeInterfaces,omitempty"`
 	// ExcludeUsers holds account names or user ids.
 	ExcludeUsers []string `json:"excludeUsers,omitempty"`
+	// IncludeUsers, if it names any, are the only accounts whose outbound calls are captured.
+	IncludeUsers []string `json:"includeUsers,omitempty"`
+	// AdminUsers may dial Envoy's admin port, beside root and the sidecar.
+	AdminUsers []string `json:"adminUsers,omitempty"`
+	// FailOpen removes every rule at a stop and at an eviction.
+	FailOpen bool `json:"failOpen,omitempty"`
+}
+
+// Rules returns the settings that shape the firewall rules.
+func (c Capture) Rules() capture.Settings {
+	return capture.Settings{
+		ExcludeInboundPorts: c.ExcludeInboundPorts, ExcludeOutboundPorts: c.ExcludeOutboundPorts,
+		ExcludeOutboundRanges: c.ExcludeOutboundRanges, ExcludeInterfaces: c.ExcludeInterfaces,
+		ExcludeUsers: c.ExcludeUsers, IncludeUsers: c.IncludeUsers, AdminUsers: c.AdminUsers,
+	}
 }
 
 // DNS says whether and where to keep the mesh's names.
@@ -122,6 +139,8 @@ func parseAgent(origin, text string) (Agent, error) {
 		d.require(interfaceName.MatchString(name), index("capture.excludeInterfaces", i), quote(name)+" is not an interface name; write one name in each item, such as docker0")
 	}
 	d.requireItems("capture.excludeUsers", a.Capture.ExcludeUsers)
+	d.requireItems("capture.includeUsers", a.Capture.IncludeUsers)
+	d.requireItems("capture.adminUsers", a.Capture.AdminUsers)
 	d.requireAbsolute("dns.hostsFile", a.DNS.HostsFile)
 	for i, domain := range a.DNS.ExtraDomains {
 		d.require(dnsName.MatchString(domain), index("dns.extraDomains", i), quote(domain)+" is not a domain; write one in lower case with no wildcard, such as mesh.example.com")

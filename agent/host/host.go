@@ -84,7 +84,7 @@ func New(ctx context.Context, loop *task.Loop, options Options, setup Setup) (*H
 	}
 	h.workload = workload.New(loop, workload.Options{
 		Dir: options.Dir, Settings: setup.Settings.Agent, Account: options.Account, Runner: options.Runner, Systemd: options.Systemd,
-		Blocked: h.setup.Blocked != nil, BinaryLost: h.packages.lose,
+		Blocked: h.setup.Blocked != nil, BinaryLost: h.packages.lose, Log: options.Log,
 	}, workload.Stored{Boot: setup.boot, Cordons: setup.cordons, Lost: setup.bootDamaged, Running: running})
 	return h, nil
 }
@@ -95,7 +95,7 @@ func (h *Host) Turn() {
 		return
 	}
 	h.workload.Decide(workload.Host{
-		Exit: h.exitReason(), InService: h.machine.inService, CannotSave: h.saved.err != nil,
+		Exit: h.exitReason(), Leaving: h.Leaving() || h.exit.left, InService: h.machine.inService, CannotSave: h.saved.err != nil,
 		JoinedDefaults: cmp.Or(h.identity.Enrolment, &state.Enrolment{}).Defaults, Local: h.local(), Binaries: h.packages.binaries, Link: h.link.forWorkload(),
 	})
 	h.planNames()

@@ -16,6 +16,8 @@ type namesState struct {
 	// wanted is the file that should hold them, and file the one that may. Either is empty for none.
 	wanted, file   string
 	err, removeErr error
+	// awaited holds from the start of a sidecar until its names are written, or known to be missing.
+	awaited bool
 }
 
 // planNames takes out names that are no longer wanted, and notes where names are about to be put.
@@ -46,13 +48,15 @@ func (h *Host) keepNames() {
 	n, active := &h.names, h.workload.Boot().Active
 	if n.wanted == "" || n.wanted != n.file || !h.workload.WasReady() {
 		h.tasks.End(namesTask)
+		n.awaited = n.wanted != "" && n.wanted == n.file
 		return
 	}
 	options := hostsfile.Options{
 		Path: n.file, StatusPort: active.Local.StatusPort, Explicit: active.Sidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT,
 		ClusterDomain: active.Sidecar().GetClusterDomain(), ExtraDomains: h.setup.Settings.Agent.DNS.ExtraDomains,
+		AdminPort: active.Local.AdminPort, ShortNames: active.Config.GetShortNames(),
 	}
 	h.tasks.Keep(namesTask, fmt.Sprint(options), func(ctx context.Context, post task.Post) {
-		hostsfile.Keep(ctx, options, func(err error) { post(func() { n.err = err }) })
+		hostsfile.Keep(ctx, options, func(err error) { post(func() { n.err, n.awaited = err, false }) })
 	})
 }

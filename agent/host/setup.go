@@ -47,8 +47,8 @@ func Load(dir state.Dir, sources config.Sources) Setup {
 		onboarding.Group, s.Settings.Token = enrolment.Group, nil
 	}
 	if configErr == nil {
-		// Only this host can say whether the accounts that it excludes exist.
-		_, configErr = capture.NewRules(nil, capture.Host{Exclusions: capture.Exclusions(s.Settings.Agent.Capture)})
+		// Only this host can say whether the accounts that it names exist.
+		_, configErr = capture.NewRules(nil, capture.Host{Settings: s.Settings.Agent.Capture.Rules()})
 	}
 	switch err := errors.Join(identityErr, bootErr, cordonsErr); {
 	case errors.Is(err, state.ErrNewer):

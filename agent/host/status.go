@@ -18,6 +18,7 @@ func (h *Host) Status() control.Status {
 		Link: control.Link{Connected: l.connected, Failures: l.failures, ClockSkewSeconds: l.skew.Round(100e6).Seconds()},
 	}
 	h.workload.Describe(&status)
+	status.SidecarReady = status.SidecarReady && !h.names.awaited
 	if h.setup.Blocked == nil {
 		status.Group, status.Link.Endpoint = onboarding.Group.String(), onboarding.Endpoint.Address()
 	}

@@ -20,7 +20,7 @@ func (m *Machine) applyLive(f Facts) {
 		config.MeshRoots = f.Roots
 	}
 	if offer := f.Offer; offer != nil {
-		config.Probe, config.PropagationDelay = offer.GetProbe(), offer.GetPropagationDelay()
+		config.Probe, config.PropagationDelay, config.ShortNames = offer.GetProbe(), offer.GetPropagationDelay(), offer.GetShortNames()
 		if offer.GetSidecar().GetMode() == active.Sidecar().GetMode() {
 			config.Capture = offer.GetCapture()
 		}

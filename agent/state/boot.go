@@ -9,6 +9,7 @@ import (
 	"mesh.internal/onboarding/agent/config"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/bootfiles"
+	"mesh.internal/onboarding/sidecar/capture"
 )
 
 const (
@@ -25,6 +26,22 @@ type Boot struct {
 	// Captured says that firewall rules may be in place, and HostsFile where a block of names may be.
 	Captured  bool   `json:"captured,omitempty"`
 	HostsFile string `json:"hostsFile,omitempty"`
+	Ports     Ports  `json:"ports,omitzero"`
+}
+
+// Ports is what capture remembers of the inbound ports. It outlasts the boot
+// config, which an eviction erases. Its lists are replaced, and never changed.
+type Ports struct {
+	// Routed are captured because the mesh routes to them, or once did.
+	Routed []uint16 `json:"routed,omitempty"`
+	// Captured is what the rules last covered, and Closed those of its ports that stay closed while no sidecar runs.
+	Captured capture.Closure `json:"captured,omitzero"`
+	Closed   []uint16        `json:"closed,omitempty"`
+}
+
+// Closure returns what keeps the closed ports closed.
+func (p Ports) Closure() capture.Closure {
+	return capture.Closure{Ports: p.Closed, ExemptInterfaces: p.Captured.ExemptInterfaces}
 }
 
 // Sidecars is the sidecar in use, and how far a change to it has got. What its
@@ -99,6 +116,15 @@ func (d Dir) Boot() (Boot, error) {
 
 // SaveBoot stores the boot state.
 func (d Dir) SaveBoot(boot Boot) error { return write(d, bootFile, boot) }
+
+// OpenPorts stores that no port is to be closed. A boot state that cannot be read closes none.
+func (d Dir) OpenPorts() error {
+	if boot, err := d.Boot(); err == nil && len(boot.Ports.Closed) > 0 {
+		boot.Ports = Ports{Routed: boot.Ports.Routed}
+		return d.SaveBoot(boot)
+	}
+	return nil
+}
 
 // SetBootAside keeps a damaged boot state under another name. The plane can send all of it again.
 func (d Dir) SetBootAside() error {

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"mesh.internal/onboarding/agent/lifecycle"
@@ -15,60 +16,102 @@ const captureTask = "capture"
 // captureState is what is known of the firewall rules.
 type captureState struct {
 	wanted bool
+	// closed are the ports that the rules keep closed, while no capture is wanted.
+	closed []uint16
 	// outbound stays set across restarts of the sidecar, as the rules do.
 	outbound bool
 	// unrecorded says that an earlier agent may have made rules of which the state says nothing.
 	unrecorded bool
 
-	// inForce is nil until the kernel has been looked at.
+	// inForce is nil until the kernel has been looked at, and inbound until it has had the wanted rules.
 	inForce   *lifecycle.Capture
+	inbound   *capture.Closure
 	warnings  []string
 	removeErr error
+
+	// demanded is nil until Envoy has said where it demands mutual TLS.
+	demanded   func(ports []uint16) []uint16
+	demandsErr error
+}
+
+func (w *Workload) captureHost() capture.Host {
+	settings := w.options.Settings
+	host := capture.Host{
+		StateDir: string(w.options.Dir), ProxyUID: w.options.Account.UID, ProxyPorts: []uint16{settings.Sidecar.StatusPort, settings.Sidecar.AdminPort},
+		Routed: w.boot.Ports.Routed, Settings: settings.Capture.Rules(),
+	}
+	if w.Defaults() >= protectiveDefaults {
+		if host.GuardedPort = settings.Sidecar.AdminPort; w.boot.Active != nil {
+			host.GuardedPort = w.boot.Active.Local.AdminPort
+		}
+	}
+	return host
 }
 
 func (w *Workload) captureRules(config *onboardingv1.BootConfig) (capture.Rules, error) {
-	settings := w.options.Settings
-	return capture.NewRules(config.GetCapture(), capture.Host{
-		ProxyUID: w.options.Account.UID, ProxyPorts: []uint16{settings.Sidecar.StatusPort, settings.Sidecar.AdminPort},
-		Exclusions: capture.Exclusions(settings.Capture),
-	})
+	return capture.NewRules(config.GetCapture(), w.captureHost())
 }
 
 // planCapture takes out rules that are no longer wanted, and notes in the state those that are about to be put in.
 func (w *Workload) planCapture() {
-	c, mode := &w.capture, w.Config().GetSidecar().GetMode()
+	c, config, settings := &w.capture, w.Config(), w.options.Settings.Capture
+	mode, hadClosed := config.GetSidecar().GetMode(), len(w.boot.Ports.Closed) > 0
+	w.boot.Ports = nextPorts(w.boot.Ports, portFacts{
+		config: config, defaults: w.Defaults(), own: settings.Rules(), failOpen: settings.FailOpen,
+		blocked: w.options.Blocked, barred: w.host.Link.Barred, left: w.host.Leaving && w.Stopped(),
+		captured: c.inbound, demanded: c.demanded,
+	})
 	switch {
 	case w.Stopped():
 		c.wanted = false
-	case w.options.Blocked || mode == onboardingv1.Mode_MODE_UNSPECIFIED:
+	case w.options.Blocked || mode == onboardingv1.Mode_MODE_UNSPECIFIED && !hadClosed:
 		return
 	default:
 		c.wanted = mode == onboardingv1.Mode_MODE_TRANSPARENT
 	}
-	if c.removeErr = nil; !c.wanted && (w.boot.Captured || c.unrecorded) {
-		w.tasks.Await(captureTask)
-		*c = captureState{removeErr: capture.Remove()}
-		w.boot.Captured = c.removeErr != nil
+	switch c.removeErr = nil; {
+	case c.wanted:
+		c.closed, w.boot.Captured = nil, true
+	case len(w.boot.Ports.Closed) > 0:
+		w.closePorts()
+	// Closed ports outlast a state directory that was deleted by hand.
+	case w.boot.Captured || c.unrecorded || w.host.Leaving && config == nil:
+		w.removeRules()
 	}
-	w.boot.Captured = w.boot.Captured || c.wanted
+}
+
+func (w *Workload) removeRules() {
+	w.tasks.Await(captureTask)
+	err := capture.Remove(string(w.options.Dir))
+	if w.options.Blocked && w.host.Leaving {
+		// A blocked host stores nothing, and the next boot would close the ports again.
+		err = errors.Join(err, w.options.Dir.OpenPorts())
+	}
+	w.capture, w.boot.Captured = captureState{removeErr: err}, err != nil
 }
 
 func (w *Workload) keepCapture() {
+	w.watchMutualTLS()
 	c, config := &w.capture, w.Config()
+	if c.closed != nil {
+		w.keepClosed()
+	}
 	if !c.wanted || config == nil {
 		return
 	}
 	c.outbound = c.outbound || w.running()
-	outbound := c.outbound
-	w.tasks.Keep(captureTask, fmt.Sprint(config.GetCapture(), outbound), func(ctx context.Context, post task.Post) {
+	outbound, host := c.outbound, w.captureHost()
+	w.tasks.Keep(captureTask, fmt.Sprint(config.GetCapture(), host, outbound), func(ctx context.Context, post task.Post) {
 		report := func(status capture.Status) {
-			inForce := &lifecycle.Capture{Outbound: outbound}
-			if status.Err != nil {
-				inForce.Problem = status.Err.Error()
-			}
-			post(func() { c.inForce, c.warnings = inForce, status.Warnings })
+			post(func() {
+				if c.inForce, c.warnings = (&lifecycle.Capture{Outbound: outbound}), status.Warnings; status.Err != nil {
+					c.inForce.Problem = status.Err.Error()
+				} else {
+					c.inbound = &status.Inbound
+				}
+			})
 		}
-		rules, err := w.captureRules(config)
+		rules, err := capture.NewRules(config.GetCapture(), host)
 		if rules.Outbound = outbound; err != nil {
 			report(capture.Status{Err: err})
 			return

@@ -39,7 +39,7 @@ func modeName(mode onboardingv1.Mode) string {
 // Warnings returns what an operator should know, though it takes no traffic away.
 func (w *Workload) Warnings() []string {
 	now, warnings := w.sidecar.State(), slices.Clone(w.capture.warnings)
-	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, now.FilesErr} {
+	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, w.capture.demandsErr, now.FilesErr} {
 		if err != nil {
 			warnings = append(warnings, err.Error())
 		}

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"time"
 
@@ -34,6 +35,7 @@ type Options struct {
 	Blocked bool
 	// BinaryLost asks the host to get a package again, whose program has gone from the disk.
 	BinaryLost func(digest string)
+	Log        *slog.Logger
 }
 
 // Stored is what an earlier agent left.
@@ -50,6 +52,8 @@ type Stored struct {
 type Host struct {
 	// Exit says why the workload should be out of the mesh, if it should.
 	Exit string
+	// Leaving says that the exit is for good, so that no port stays closed.
+	Leaving bool
 	// InService says that the cloud has no objection to the host's serving.
 	InService  bool
 	CannotSave bool

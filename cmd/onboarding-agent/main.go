@@ -53,7 +53,7 @@ func newRootCommand() *cobra.Command {
 	addHostFlags(root)
 	root.PersistentPreRun = warnOfBlanks
 	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), newWaitCommand(), newStatusCommand(), newDoctorCommand(),
-		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newManCommand(),
+		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newClosePortsCommand(), newManCommand(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Example: "  onboarding-agent version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), version) },

@@ -99,7 +99,11 @@ func (g *goal) addTo(cmd *cobra.Command) {
 }
 
 func (g *goal) reached(status control.Status) bool {
-	return status.Serving || g.what == "sidecar" && status.SidecarReady
+	// A host can serve before it has the mesh's names, which an application needs.
+	if g.what == "sidecar" {
+		return status.SidecarReady
+	}
+	return status.Serving
 }
 
 // await returns nil once the goal is reached. It passes each status to giveUp, which may end the wait.

@@ -18,7 +18,7 @@ import (
 )
 
 func parityCases(t *testing.T) []parityCase {
-	return slices.Concat(protocolCases(), routingCases(), securityCases(t), extensionCases(), knownDifferences())
+	return slices.Concat(protocolCases(), routingCases(), securityCases(t), extensionCases(), knownDifferences(), serviceCases())
 }
 
 const poolService = `{apiVersion: v1, kind: Service, metadata: {name: pool}, spec: {selector: {pool: member}, ports: [{name: http, port: 8080}]}}`
@@ -169,18 +169,26 @@ func extensionCases() []parityCase {
 	}}
 }
 
+// serviceCases come last: a port stays captured once a Service has led to it, and a known difference needs one that is not.
+func serviceCases() []parityCase {
+	return []parityCase{{
+		name: "an ExternalName Service", only: outbound,
+		config:  resource("v1", "Service", "type: ExternalName, externalName: $HOST.cluster.local"),
+		request: "get case.$NAMESPACE.svc.cluster.local:8080", want: "$TARGET",
+	}, {
+		name: "a Service port that the workload does not declare", only: inbound,
+		config:  resource("v1", "Service", "selector: {app: $TARGET}, ports: [{name: http-spare, port: 8082}]"),
+		request: "status case.$NAMESPACE.svc:8082", want: "200",
+	}}
+}
+
 // knownDifferences are listed for users in docs/parity.md.
 func knownDifferences() []parityCase {
 	service := func(spec string) string { return resource("v1", "Service", spec) }
 	return []parityCase{{
-		name: "a Service port that the workload does not declare", only: inbound,
-		config:  service("selector: {app: $TARGET}, ports: [{name: http-spare, port: 8082}]"),
-		request: "status case.$NAMESPACE.svc:8082", want: "200",
-		onVM: "503", why: "inbound capture covers only the group's ports, so the caller's TLS reaches the application",
-	}, {
 		name: "plaintext to a port that the workload does not declare", only: fromOutside,
 		request: "get $TARGET_IP:8082 | sed -E 's/.*failed with (52|56)/refused/'", want: "refused",
-		onVM: "$TARGET", why: "inbound capture covers only the group's ports, so STRICT does not apply to the others",
+		onVM: "$TARGET", why: "inbound capture covers only declared and routed ports, so STRICT does not apply to the others",
 	}, {
 		name: "a Service port with a declared port's name and another target", only: inbound,
 		config:  service("selector: {app: $TARGET}, ports: [{name: http, port: 90, targetPort: 8081}]"),
@@ -190,11 +198,6 @@ func knownDifferences() []parityCase {
 		name: "the short name of a Service", only: outbound,
 		request: "get $TARGET.$NAMESPACE:8080", want: "$TARGET",
 		onVM: "curl failed with 6", why: "the hosts file has no short names, since they could hide real ones",
-	}, {
-		name: "an ExternalName Service", only: outbound,
-		config:  service("type: ExternalName, externalName: $HOST.cluster.local"),
-		request: "get case.$NAMESPACE.svc.cluster.local:8080", want: "$TARGET",
-		onVM: "curl failed with 6", why: "the hosts file lacks the alias",
 	}, {
 		name: "a TCP ServiceEntry with no address", only: outbound,
 		// The entry leads to the target, and not to the server that has the name, so it shows whether it matched.

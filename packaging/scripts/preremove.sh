@@ -9,8 +9,8 @@ esac
 if [ -d /run/systemd/system ]; then
 	# The agent first, which withdraws the host and drains the sidecar.
 	systemctl stop onboarding-agent.service || true
-	systemctl stop onboarding-sidecar.service || true
-	# An agent that had crashed has left its firewall rules.
+	systemctl stop onboarding-sidecar.service onboarding-ports.service || true
+	# A stop leaves ports closed, and an agent that had crashed has left all its firewall rules.
 	/usr/bin/onboarding-agent leave --keep-identity || true
 fi
 if command -v systemctl >/dev/null; then

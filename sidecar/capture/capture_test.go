@@ -30,7 +30,7 @@ func TestStagesAndExactRemoval(t *testing.T) {
 	n := newNetwork(t)
 	n.host.Shell("iptables -t nat -A POSTROUTING -s 10.2.0.0/24 -j MASQUERADE; nft 'add table inet theirs; add chain inet theirs c'")
 	before := n.host.Firewall()
-	full := rulesFor(t, everything(80), capture.Exclusions{})
+	full := rulesFor(t, everything(80), capture.Settings{})
 	inbound := full
 	inbound.Outbound = false
 
@@ -48,7 +48,7 @@ func TestStagesAndExactRemoval(t *testing.T) {
 	}
 
 	// An agent that restarts knows only the inbound stage at first.
-	n.keep(rulesFor(t, everything(443), capture.Exclusions{})).stop()
+	n.keep(rulesFor(t, everything(443), capture.Settings{})).stop()
 	n.expect(n.world, 0, "10.0.0.2:80", "application")
 	n.keep(inbound).stop()
 	if again := n.host.Firewall(); again != once {
@@ -56,7 +56,7 @@ func TestStagesAndExactRemoval(t *testing.T) {
 	}
 
 	for range 2 {
-		n.host.Do(func() { programs.Check(t, capture.Remove()) })
+		n.host.Do(func() { programs.Check(t, capture.Remove(stateDir)) })
 		if after := n.host.Firewall(); after != before {
 			t.Errorf("after removal the rules are\n%s\nwant\n%s", after, before)
 		}
@@ -71,12 +71,12 @@ func TestSidecarCanDialFromItsIPv6Source(t *testing.T) {
 		n.host.Shell(setUp)
 		before := n.host.Shell(list)
 		for range 2 {
-			n.keep(rulesFor(t, everything(80), capture.Exclusions{})).stop()
+			n.keep(rulesFor(t, everything(80), capture.Settings{})).stop()
 		}
 		if got := n.reach(n.host, &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP("::6")}}, proxyUID, "[fd00::2]:80"); got != "application" {
 			t.Errorf("the sidecar reached %s", got)
 		}
-		n.host.Do(func() { programs.Check(t, capture.Remove()) })
+		n.host.Do(func() { programs.Check(t, capture.Remove(stateDir)) })
 		if after := n.host.Shell(list); after != before {
 			t.Errorf("after %q and a removal the interface is\n%s\nwant\n%s", setUp, after, before)
 		}
@@ -88,9 +88,9 @@ func TestOpenConnectionsSurvive(t *testing.T) {
 	n := newNetwork(t)
 	ssh, _ := n.open(n.world, &net.Dialer{}, 0, "10.0.0.2:22")
 	database, _ := n.open(n.host, &net.Dialer{}, appUID, "10.64.0.9:443")
-	n.keep(rulesFor(t, everything(80), capture.Exclusions{})).stop()
+	n.keep(rulesFor(t, everything(80), capture.Settings{})).stop()
 	captured, _ := n.open(n.world, &net.Dialer{}, 0, "[fd00::2]:80")
-	n.keep(rulesFor(t, everything(443), capture.Exclusions{})).stop()
+	n.keep(rulesFor(t, everything(443), capture.Settings{})).stop()
 	for _, conn := range []net.Conn{ssh, database, captured} {
 		defer conn.Close()
 		fmt.Fprint(conn, "x")
@@ -103,7 +103,7 @@ func TestOpenConnectionsSurvive(t *testing.T) {
 func TestReplacementOpensNoGap(t *testing.T) {
 	t.Parallel()
 	n := newNetwork(t)
-	n.keep(rulesFor(t, everything(80), capture.Exclusions{})).stop()
+	n.keep(rulesFor(t, everything(80), capture.Settings{})).stop()
 	ctx, cancel := context.WithCancel(t.Context())
 	var calling sync.WaitGroup
 	defer calling.Wait()
@@ -114,14 +114,14 @@ func TestReplacementOpensNoGap(t *testing.T) {
 		}
 	})
 	for port := range uint32(20) {
-		n.keep(rulesFor(t, everything(80, 1000+port), capture.Exclusions{})).stop()
+		n.keep(rulesFor(t, everything(80, 1000+port), capture.Settings{})).stop()
 	}
 }
 
 func TestWithTheSidecarDead(t *testing.T) {
 	t.Parallel()
 	n := newNetwork(t)
-	k := n.keep(rulesFor(t, everything(22, 80), capture.Exclusions{
+	k := n.keep(rulesFor(t, everything(22, 80), capture.Settings{
 		ExcludeOutboundPorts: []uint16{2049}, ExcludeOutboundRanges: []netip.Prefix{netip.MustParsePrefix("10.64.1.0/24")},
 		ExcludeInterfaces: []string{"virt+"}, ExcludeUsers: []string{"1001"},
 	}))
@@ -152,7 +152,7 @@ func TestWithTheSidecarDead(t *testing.T) {
 func TestSSHIsSparedOnWhicheverPort(t *testing.T) {
 	t.Parallel()
 	n := newNetwork(t)
-	k := n.keep(rulesFor(t, everything(8080, 2222), capture.Exclusions{}))
+	k := n.keep(rulesFor(t, everything(8080, 2222), capture.Settings{}))
 	// A process named sshd holds the listening socket, as the real one does.
 	socket, err := serve(n.host, "ssh", 0, 2222, "tcp4")[0].(*net.TCPListener).File()
 	programs.Check(t, err)
@@ -175,7 +175,7 @@ func TestFamilyThatTheSidecarDoesNotServe(t *testing.T) {
 	n := newNetwork(t)
 	n.stopSidecar()
 	n.startSidecar("tcp4")
-	n.keep(rulesFor(t, everything(80), capture.Exclusions{}))
+	n.keep(rulesFor(t, everything(80), capture.Settings{}))
 	n.expect(n.host, appUID, "10.64.0.9:80", "outbound")
 	n.expect(n.host, appUID, "[fd40::9]:80", "world")
 	n.expect(n.world, 0, "[fd00::2]:80", "refused")
@@ -190,7 +190,7 @@ func TestRulesAreRestored(t *testing.T) {
 		"insert rule ip onboarding-agent prerouting accept",
 		"add table ip onboarding-agent { flags dormant; }",
 	} {
-		k := n.keep(rulesFor(t, everything(80), capture.Exclusions{}))
+		k := n.keep(rulesFor(t, everything(80), capture.Settings{}))
 		want := n.host.Firewall()
 		n.host.Shell("nft '" + damage + "'")
 		k.await("the agent restored them", true)
@@ -209,7 +209,7 @@ func TestBlockingFirewallIsReported(t *testing.T) {
 			programs.Need(t, iptables)
 			n := newNetwork(t)
 			n.host.Shell(iptables + " -w -A INPUT -p tcp --syn ! --dport 80 -j DROP")
-			k := n.keep(rulesFor(t, everything(80), capture.Exclusions{}))
+			k := n.keep(rulesFor(t, everything(80), capture.Settings{}))
 			for range 2 {
 				for from, address := range map[*netns.Namespace]string{n.world: "10.0.0.2:80", n.host: "10.64.0.9:80"} {
 					if _, err := from.Dial(&net.Dialer{Timeout: 300 * time.Millisecond}, appUID, address); err == nil {
@@ -230,7 +230,7 @@ func TestBlockingFirewallIsReported(t *testing.T) {
 func TestOtherNATRules(t *testing.T) {
 	t.Parallel()
 	n := newNetwork(t)
-	k := n.keep(rulesFor(t, everything(80), capture.Exclusions{}))
+	k := n.keep(rulesFor(t, everything(80), capture.Settings{}))
 	n.host.Shell("iptables -t nat -A PREROUTING -p tcp -m multiport --dports 80,81 -j REDIRECT --to-ports 8080")
 	n.expect(n.world, 0, "10.0.0.2:80", "inbound")
 	n.expect(n.world, 0, "10.0.0.2:81", "application")
@@ -254,7 +254,7 @@ func TestSidecarReachesAPortThatDockerPublishes(t *testing.T) {
 			n := newNetwork(t)
 			serve(n.guest, "container", 0, 8080, "tcp4")
 			n.host.Shell(c.setUp + "\niptables -t nat -A OUTPUT -p tcp --dport 81 -j REDIRECT --to-ports 9090")
-			n.keep(rulesFor(t, everything(81, 8080), capture.Exclusions{}))
+			n.keep(rulesFor(t, everything(81, 8080), capture.Settings{}))
 			n.expect(n.world, 0, "10.0.0.2:8080", "inbound")
 			// Probes take the same path, with the agent's mark.
 			for uid, dialer := range map[int]*net.Dialer{proxyUID: {}, 0: capture.Dialer()} {
@@ -276,7 +276,7 @@ func TestSidecarReachesAPortThatDockerPublishes(t *testing.T) {
 func TestLimitsAndBadSettings(t *testing.T) {
 	t.Parallel()
 	// Every list is as long as the plane allows, and the host's own take the rest.
-	many, own := everything(), capture.Exclusions{}
+	many, own := everything(), capture.Settings{}
 	many.OutboundRanges = nil
 	for i := range uint32(256) {
 		many.InboundPorts = append(many.InboundPorts, 20000+i)
@@ -301,7 +301,7 @@ func TestLimitsAndBadSettings(t *testing.T) {
 	} {
 		var host capture.Host
 		if strings.Contains(want, "passwd") {
-			host.Exclusions.ExcludeUsers = []string{"no such user"}
+			host.Settings.ExcludeUsers = []string{"no such user"}
 		}
 		if _, err := capture.NewRules(group, host); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -311,7 +311,7 @@ func TestLimitsAndBadSettings(t *testing.T) {
 	n.keep(rulesFor(t, many, own)).stop()
 	n.expect(n.world, 0, "10.0.0.2:20255", "inbound")
 	n.expect(n.host, appUID, "10.64.255.9:80", "outbound")
-	n.keep(rulesFor(t, everything(), capture.Exclusions{})).await("the group declares no ports", true)
+	n.keep(rulesFor(t, everything(), capture.Settings{})).await("the group declares no ports", true)
 }
 
 func dropCapabilities() error {
@@ -339,7 +339,7 @@ func hideNetfilter() error {
 func TestWhatIsMissingIsNamed(t *testing.T) {
 	for want, hobble := range map[string]func() error{"CAP_NET_ADMIN": dropCapabilities, "no nftables": hideNetfilter} {
 		t.Run(want, func(t *testing.T) {
-			host, rules := netns.New(t), rulesFor(t, everything(80), capture.Exclusions{})
+			host, rules := netns.New(t), rulesFor(t, everything(80), capture.Settings{})
 			before := host.Firewall()
 			var status capture.Status
 			var hobbled sync.WaitGroup
@@ -349,7 +349,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 					programs.Check(t, hobble())
 					ctx, cancel := context.WithCancel(t.Context())
 					capture.Keep(ctx, rules, func(s capture.Status) { status = s; cancel() })
-					if check, remove := capture.Check(), capture.Remove(); fmt.Sprint(check) != fmt.Sprint(status.Err) || remove != nil {
+					if check, remove := capture.Check(), capture.Remove(stateDir); fmt.Sprint(check) != fmt.Sprint(status.Err) || remove != nil {
 						t.Errorf("Check gave %v and Remove gave %v", check, remove)
 					}
 				})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -28,6 +27,8 @@ type Status struct {
 	Err error
 	// Warnings are for the operator. They do not make the host unhealthy.
 	Warnings []string
+	// Inbound would close every port that is captured. It means nothing while Err is set.
+	Inbound Closure
 }
 
 // Keep puts the rules in force, and back in force whenever something changes
@@ -39,11 +40,12 @@ func Keep(ctx context.Context, rules Rules, report func(Status)) {
 	defer stop()
 	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
-	k := keeper{rules: rules, outbound: map[family]bool{}}
+	k := newKeeper(rules)
 	var last *Status
 	for ctx.Err() == nil {
 		status := k.check()
-		if last == nil || fmt.Sprint(status.Err) != fmt.Sprint(last.Err) || !slices.Equal(status.Warnings, last.Warnings) {
+		if last == nil || fmt.Sprint(status.Err) != fmt.Sprint(last.Err) || !slices.Equal(status.Warnings, last.Warnings) ||
+			!slices.Equal(status.Inbound.Ports, last.Inbound.Ports) {
 			last = &status
 			report(status)
 		}
@@ -96,13 +98,15 @@ type keeper struct {
 	inboundBlockage, outboundBlockage blockage
 }
 
+func newKeeper(rules Rules) *keeper { return &keeper{rules: rules, outbound: map[family]bool{}} }
+
 func (k *keeper) check() Status {
 	families, listeners := readListeners()
-	rules, warnings := k.rules.spare(sshPorts(os.DirFS("/"), listeners, k.rules.inboundPorts))
+	rules, warnings := k.rules.spare(listeners)
 	rules.publishedPorts = k.published.ports(listeners, rules.inboundPorts)
 	conn := connect()
 	for attempt := 0; ; attempt++ {
-		found, foreign, err := read(conn, families)
+		found, foreign, err := read(conn, families, rules.owner)
 		if err != nil {
 			return Status{Err: explain(err), Warnings: warnings}
 		}
@@ -115,10 +119,14 @@ func (k *keeper) check() Status {
 		}
 		if found.matches(wanted) {
 			k.inForce = wanted
+			if rules.closed {
+				return Status{Warnings: rivals(foreign)}
+			}
 			status := Status{Warnings: slices.Concat(warnings, k.conflicts(found), rivals(foreign))}
 			if slices.Contains(k.served(listeners), ipv6()) {
 				status.Err = addSource()
 			}
+			status.Inbound = Closure{Ports: append([]uint16(nil), rules.inboundPorts...), ExemptInterfaces: append([]string(nil), rules.exemptInterfaces...)}
 			return status
 		}
 		if attempt == attempts {
@@ -135,6 +143,9 @@ func (k *keeper) check() Status {
 // away, so that they fail closed. Unless the mesh is dual-stack, Envoy listens
 // in one family, and capturing the other would cut the host off from it.
 func (k *keeper) chooseOutbound(families []family, found ruleset, listeners []listener) {
+	if k.rules.closed {
+		return
+	}
 	for _, f := range families {
 		if slices.ContainsFunc(found[f], func(c chain) bool { return c.name == chainOutbound }) {
 			k.outbound[f] = true

@@ -29,7 +29,11 @@ func Check() error {
 }
 
 // Remove undoes all that Keep did. Where nftables is out of reach, the agent cannot have made any.
-func Remove() error {
+// Another agent's rules stay.
+func Remove(stateDir string) error {
+	if CheckAlone(stateDir) != nil {
+		return nil //nolint:nilerr // This agent has none.
+	}
 	conn := connect()
 	tables, err := ownTables(conn)
 	if errors.Is(err, unix.EPERM) || unsupported(err) {
@@ -71,7 +75,7 @@ func explain(err error) error {
 	case errors.Is(err, unix.EPERM):
 		return errors.New("cannot capture traffic: the agent lacks the capability CAP_NET_ADMIN; run it as root with that capability, " + explicitMode)
 	case unsupported(err):
-		return errors.New("cannot capture traffic: the kernel has no nftables with NAT; on Linux 4.18 or later, load the modules nf_tables, nft_chain_nat, nft_nat, nft_redir, nft_fib_ipv4 and nft_fib_ipv6, " + explicitMode)
+		return errors.New("cannot capture traffic: the kernel has no nftables with NAT; on Linux 4.18 or later, load the modules nf_tables, nft_chain_nat, nft_nat, nft_redir, nft_reject_ipv4, nft_reject_ipv6, nft_fib_ipv4 and nft_fib_ipv6, " + explicitMode)
 	}
 	return fmt.Errorf("cannot capture traffic: %w", err)
 }
@@ -113,12 +117,15 @@ func write(conn *nftables.Conn, tables ruleset) error {
 }
 
 // read returns the agent's tables as the kernel has them, and every chain of other software.
-func read(conn *nftables.Conn, families []family) (own ruleset, foreign []*nftables.Chain, err error) {
+func read(conn *nftables.Conn, families []family, owner string) (own ruleset, foreign []*nftables.Chain, err error) {
 	tables, err := ownTables(conn)
 	if err != nil {
 		return nil, nil, err
 	}
 	chains, err := conn.ListChains()
+	if err == nil {
+		err = otherOwner(chains, owner)
+	}
 	if err != nil {
 		return nil, nil, err
 	}

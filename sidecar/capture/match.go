@@ -106,6 +106,8 @@ func interfaceBytes(name string) []byte {
 // pass leaves a connection to the host's other rules.
 func pass() rule { return rule{&expr.Verdict{Kind: expr.VerdictAccept}} }
 
+func refuse() rule { return rule{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}} }
+
 func goTo(chain string) rule { return rule{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }
 
 func count() rule { return rule{&expr.Counter{}} }

@@ -27,6 +27,8 @@ import (
 
 const proxyUID, appUID = 1337, 1000
 
+const stateDir = "/state/first agent"
+
 // network is a host with two links to a world that answers at many addresses,
 // and one to a guest, such as a container, for which it routes.
 type network struct {
@@ -155,9 +157,9 @@ func everything(inbound ...uint32) *onboardingv1.Capture {
 	return &onboardingv1.Capture{InboundPorts: inbound, OutboundRanges: []string{"0.0.0.0/0", "::/0"}}
 }
 
-func rulesFor(t *testing.T, group *onboardingv1.Capture, own capture.Exclusions) capture.Rules {
+func rulesFor(t *testing.T, group *onboardingv1.Capture, own capture.Settings) capture.Rules {
 	t.Helper()
-	rules, err := capture.NewRules(group, capture.Host{ProxyUID: proxyUID, ProxyPorts: []uint16{15000, 15020}, Exclusions: own})
+	rules, err := capture.NewRules(group, capture.Host{StateDir: stateDir, ProxyUID: proxyUID, ProxyPorts: []uint16{15000, 15020}, Settings: own})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -125,7 +125,7 @@ func TestConnectionsGoWhereIstioSendsThem(t *testing.T) {
 	for range 24 {
 		settings := randomSettings(random)
 		theirs.host.Shell("nft flush ruleset; env -i PATH=\"$PATH\" CLOUD_PLATFORM=none " + pilotAgent + " istio-iptables --dual-stack --force-iptables-binary nft " + istioFlags(settings))
-		ours.keep(rulesFor(t, settings, capture.Exclusions{})).stop()
+		ours.keep(rulesFor(t, settings, capture.Settings{})).stop()
 		for range 150 {
 			c := randomConnection(random)
 			istio, got := c.through(theirs), c.through(ours)

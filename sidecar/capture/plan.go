@@ -16,6 +16,7 @@ const (
 	chainPrerouting  = "prerouting"
 	chainOutput      = "output"
 	chainDelivered   = "delivered"
+	chainAdmin       = "admin-port"
 	chainInbound     = "inbound"
 	chainOutbound    = "outbound"
 	chainToInbound   = "to-sidecar-inbound"
@@ -53,15 +54,19 @@ func each[T any](items []T, match func(T) rule, then rule) []rule {
 
 // plan returns one family's table. A chain comes after those that it jumps to.
 func plan(r Rules, f family) []chain {
-	chains := []chain{
-		{name: chainToInbound, rules: []rule{when(isTCP(), count(), redirectTo(inboundPort))}},
+	if r.closed {
+		return planClosed(r)
+	}
+	chains := append(inboundChains(r), []chain{
 		{name: chainToOutbound, rules: []rule{when(isTCP(), count(), redirectTo(outboundPort))}},
-		{name: chainInbound, rules: each(r.inboundPorts, toPort, goTo(chainToInbound))},
 		// What these count has passed every other firewall. See blockage.
 		{name: chainDelivered, hook: hook{kind: nftables.ChainTypeFilter, number: *nftables.ChainHookInput, priority: deliveryPriority}, rules: []rule{
 			when(toPort(inboundPort), opening(expr.CmpOpEq), count()),
 			when(toPort(outboundPort), opening(expr.CmpOpEq), count()),
 		}},
+	}...)
+	if r.guardedPort != 0 {
+		chains = append(chains, chain{name: chainAdmin, hook: hook{kind: nftables.ChainTypeFilter, number: *nftables.ChainHookOutput}, rules: guard(r, f)})
 	}
 	if r.Outbound {
 		chains = append(chains, chain{name: chainOutbound, rules: byDestination(r, f)})
@@ -70,6 +75,21 @@ func plan(r Rules, f family) []chain {
 		chain{name: chainPrerouting, hook: natHook(nftables.ChainHookPrerouting), rules: arriving(r)},
 		chain{name: chainOutput, hook: natHook(nftables.ChainHookOutput), rules: leaving(r, f)},
 	)
+}
+
+func inboundChains(r Rules) []chain {
+	return []chain{
+		{name: r.owner},
+		{name: chainToInbound, rules: []rule{when(isTCP(), count(), redirectTo(inboundPort))}},
+		{name: chainInbound, rules: each(r.inboundPorts, toPort, goTo(chainToInbound))},
+	}
+}
+
+// guard keeps other accounts from Envoy's admin port, which listens on loopback and asks for no credential.
+func guard(r Rules, f family) []rule {
+	dials := when(toPort(r.guardedPort), f.to(f.loopback), opening(expr.CmpOpEq))
+	allowed := each(append([]uint32{0, r.proxyUID}, r.adminUsers...), func(uid uint32) rule { return when(dials, ownedBy(uid)) }, pass())
+	return append(allowed, when(dials, refuse()))
 }
 
 func natHook(number *nftables.ChainHook) hook {
@@ -112,10 +132,13 @@ func leaving(r Rules, f family) []rule {
 		},
 		each(r.exemptUsers, ownedBy, pass()),
 	)
-	if r.Outbound {
-		rules = append(rules, goTo(chainOutbound))
+	switch {
+	case !r.Outbound:
+		return rules
+	case len(r.outboundUsers) > 0:
+		return append(rules, each(r.outboundUsers, ownedBy, goTo(chainOutbound))...)
 	}
-	return rules
+	return append(rules, goTo(chainOutbound))
 }
 
 // pastPortForwards covers probes too, which come from the sidecar's address. ::6 is routed like any other.

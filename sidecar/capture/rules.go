@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"os"
 	"os/user"
 	"regexp"
 	"slices"
@@ -29,21 +30,27 @@ const maxSettings = 4096
 
 // Host is what the host decides about capture.
 type Host struct {
+	// StateDir tells this agent's rules from another's.
+	StateDir string
 	// ProxyUID is the sidecar's account.
 	ProxyUID uint32
 	// ProxyPorts are the sidecar's status and admin ports.
 	ProxyPorts []uint16
-	Exclusions Exclusions
+	// GuardedPort, if set, is Envoy's admin port, which only root, the sidecar and Settings.AdminUsers may dial.
+	GuardedPort uint16
+	// Routed are captured beside the group's inbound ports. Follow returns them.
+	Routed   []uint16
+	Settings Settings
 }
 
-// Exclusions add to the group's and to the built-in ones.
-type Exclusions struct {
+// Settings are the host owner's. Their exclusions add to the group's and to the built-in ones.
+type Settings struct {
 	ExcludeInboundPorts   []uint16
 	ExcludeOutboundPorts  []uint16
 	ExcludeOutboundRanges []netip.Prefix
 	ExcludeInterfaces     []string
-	// ExcludeUsers holds account names or user ids.
-	ExcludeUsers []string
+	// These hold account names or user ids.
+	ExcludeUsers, IncludeUsers, AdminUsers []string
 }
 
 // Rules says which connections are captured.
@@ -52,14 +59,27 @@ type Rules struct {
 	// they stay until Remove, so that a restart of the agent opens no gap.
 	Outbound bool
 
-	proxyUID   uint32
-	proxyPorts []uint16
-	// declared is whether the group names any inbound port, excluded or not.
+	// closed marks the rules of a Closure.
+	closed bool
+	owner  string
+
+	proxyUID    uint32
+	proxyPorts  []uint16
+	guardedPort uint16
+	adminUsers  []uint32
+	// bypassed are routed to and not captured. onlyListed says that the group has chosen so.
+	bypassed []uint16
+	// remembered are captured only because the mesh once routed to them.
+	remembered []uint16
+	onlyListed bool
+	// declared is whether the group or the mesh names any inbound port, excluded or not.
 	declared          bool
 	inboundPorts      []uint16
 	outboundPorts     []uint16
 	outboundRanges    []netip.Prefix
 	virtualInterfaces []string
+	// outboundUsers, if there are any, are the only ones whose calls are captured.
+	outboundUsers []uint32
 	// publishedPorts are the inbound ports on which no port forward may take the sidecar's connection.
 	publishedPorts []uint16
 
@@ -85,14 +105,22 @@ func builtInRanges() []netip.Prefix {
 // NewRules checks the group's settings and joins them with the host's.
 func NewRules(group *onboardingv1.Capture, host Host) (Rules, error) {
 	var errs []error
-	own := host.Exclusions
+	own := host.Settings
 	ports := func(numbers []uint32) []uint16 { return convert(&errs, numbers, parsePort) }
 	ranges := func(texts []string) []netip.Prefix { return convert(&errs, texts, netip.ParsePrefix) }
+	users := func(field string, names []string) []uint32 {
+		return convert(&errs, names, func(name string) (uint32, error) { return lookupUser(field, name) })
+	}
 	excluded := slices.Concat(ports(group.GetExcludeInboundPorts()), own.ExcludeInboundPorts)
 	r := Rules{
+		owner:             ownerChain(host.StateDir),
+		guardedPort:       host.GuardedPort,
+		adminUsers:        users("adminUsers", own.AdminUsers),
+		onlyListed:        group.GetOnlyInboundPorts(),
+		outboundUsers:     users("includeUsers", own.IncludeUsers),
 		proxyUID:          host.ProxyUID,
 		proxyPorts:        append([]uint16{outboundPort, inboundPort, 15008, 15021, 15090}, host.ProxyPorts...),
-		declared:          len(group.GetInboundPorts()) > 0,
+		declared:          len(group.GetInboundPorts())+len(group.GetRoutedPorts())+len(host.Routed) > 0,
 		inboundPorts:      without(sortedSet(ports(group.GetInboundPorts())), excluded),
 		outboundPorts:     sortedSet(ports(group.GetOutboundPorts())),
 		outboundRanges:    ranges(group.GetOutboundRanges()),
@@ -100,20 +128,29 @@ func NewRules(group *onboardingv1.Capture, host Host) (Rules, error) {
 		exemptPorts:       sortedSet(slices.Concat(builtInPorts(), ports(group.GetExcludeOutboundPorts()), own.ExcludeOutboundPorts)),
 		exemptRanges:      slices.Concat(builtInRanges(), ranges(group.GetExcludeOutboundRanges()), own.ExcludeOutboundRanges),
 		exemptInterfaces:  convert(&errs, slices.Concat(group.GetExcludeInterfaces(), own.ExcludeInterfaces), checkInterface),
-		exemptUsers:       convert(&errs, own.ExcludeUsers, lookupUser),
+		exemptUsers:       users("excludeUsers", own.ExcludeUsers),
 	}
 	// Plugins fetch the agent's credentials, so their traffic is the agent's own.
-	if plugins, err := lookupUser(account.Plugin); err == nil {
+	if plugins, err := lookupUser("", account.Plugin); err == nil {
 		r.exemptUsers = append(r.exemptUsers, plugins)
 	}
-	if n := len(r.inboundPorts) + len(r.outboundPorts) + len(r.outboundRanges) + len(r.virtualInterfaces) +
+	if n := len(r.inboundPorts) + len(r.outboundPorts) + len(r.outboundRanges) + len(r.virtualInterfaces) + len(r.outboundUsers) + len(r.adminUsers) +
 		len(r.exemptPorts) + len(r.exemptRanges) + len(r.exemptInterfaces) + len(r.exemptUsers); n > maxSettings {
 		errs = append(errs, fmt.Errorf("they name %d ports, ranges, interfaces and users, and the limit is %d; shorten the lists under capture in the agent's configuration", n, maxSettings))
 	}
+	// Routed ports have a limit of their own, so that no Service can make the settings unusable.
+	routed := sortedSet(ports(group.GetRoutedPorts()))
+	r.remembered = without(host.Routed, slices.Concat(r.inboundPorts, routed))
+	r.inboundPorts = sortedSet(slices.Concat(r.inboundPorts, without(host.Routed, excluded)))
+	r.bypassed = without(routed, slices.Concat(r.inboundPorts, excluded))
+	return r, firstProblem(errs)
+}
+
+func firstProblem(errs []error) error {
 	if len(errs) > 0 {
-		return Rules{}, fmt.Errorf("cannot use the capture settings: %w", errs[0])
+		return fmt.Errorf("cannot use the capture settings: %w", errs[0])
 	}
-	return r, nil
+	return nil
 }
 
 func convert[From, To any](errs *[]error, items []From, parse func(From) (To, error)) []To {
@@ -151,25 +188,29 @@ func checkInterface(name string) (string, error) {
 	return name, nil
 }
 
-func lookupUser(name string) (uint32, error) {
+func lookupUser(field, name string) (uint32, error) {
 	id := name
 	if found, err := user.Lookup(name); err == nil {
 		id = found.Uid
 	}
 	uid, err := strconv.ParseUint(id, 10, 32)
 	if err != nil {
-		return 0, errors.New("capture.excludeUsers names " + strconv.Quote(name) + ", which is not in /etc/passwd; create the account, or give its user id")
+		return 0, errors.New("capture." + field + " names " + strconv.Quote(name) + ", which is not in /etc/passwd; create the account, or give its user id")
 	}
 	return uint32(uid), nil
 }
 
 // spare takes out of inbound capture the ports that the host cannot do
 // without, and says what the group's owner may not expect.
-func (r Rules) spare(sshPorts []uint16) (spared Rules, warnings []string) {
+func (r Rules) spare(listeners []listener) (spared Rules, warnings []string) {
+	sshPorts := sshPorts(os.DirFS("/"), listeners, r.inboundPorts)
+	if bypassed := without(r.bypassed, slices.Concat(sshPorts, r.proxyPorts)); len(bypassed) > 0 {
+		warnings = append(warnings, r.bypassWarning(bypassed))
+	}
 	if !r.declared {
 		warnings = append(warnings, "the group declares no ports, so no inbound traffic goes through the sidecar; list the application's ports in the WorkloadGroup's template.ports")
 	}
-	for _, port := range r.inboundPorts {
+	for _, port := range without(r.inboundPorts, r.remembered) {
 		if slices.Contains(sshPorts, port) {
 			warnings = append(warnings, fmt.Sprintf("port %d is not captured, because SSH uses it; give the application another port", port))
 		} else if slices.Contains(r.proxyPorts, port) {

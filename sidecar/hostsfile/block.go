@@ -64,7 +64,7 @@ func withBlock(file content, records []record) content {
 	}
 	out.WriteString(tag + "\n")
 	for _, r := range records {
-		free := slices.DeleteFunc([]string{r.name, r.alias}, func(name string) bool { return name == "" || taken[name] })
+		free := slices.DeleteFunc([]string{r.name, r.alias, r.short}, func(name string) bool { return name == "" || taken[name] })
 		if names := " " + strings.Join(free, " "); len(free) > 0 {
 			out.WriteString(r.ip.String() + names + " " + tag + "\n")
 		}

@@ -57,6 +57,26 @@ fd00::1 ledger.payments.svc.cluster.local ledger.payments.svc # onboarding-agent
 	}
 }
 
+func TestShortAndExternalNames(t *testing.T) {
+	options := Options{ClusterDomain: "cluster.local", ShortNames: true}
+	records, err := parseTable(strings.NewReader(table), options)
+	records = options.withExternalNames(records, map[string]string{
+		"books.shop.svc.cluster.local":  "ledger.payments.svc.cluster.local",
+		"api.shop.svc.cluster.local":    "api.example.com",
+		"example.com.svc.cluster.local": "ledger.payments.svc.cluster.local",
+	})
+	const want = `10.96.0.2 example.com.svc.cluster.local example.com.svc example.com # onboarding-agent
+10.96.0.1 ledger.payments.svc.cluster.local ledger.payments.svc ledger.payments # onboarding-agent
+fd00::1 ledger.payments.svc.cluster.local ledger.payments.svc ledger.payments # onboarding-agent
+10.96.0.4 mine.payments # onboarding-agent
+10.96.0.1 books.shop.svc.cluster.local books.shop.svc books.shop # onboarding-agent
+fd00::1 books.shop.svc.cluster.local books.shop.svc books.shop # onboarding-agent
+`
+	if got := withBlock(content{own, true}, records).text; err != nil || got != own+begin+tag+"\n"+want+end+tag+"\n" {
+		t.Errorf("got %v and\n%s", err, got)
+	}
+}
+
 func TestBadTablesAreRefused(t *testing.T) {
 	huge := `{"table": {"a.b.svc.c": {"ips": [` + strings.Repeat(`"10.0.0.1",`, maxRecords) + `"10.0.0.1"]}}}`
 	for text, want := range map[string]string{"<html>": "not a JSON object", table[:200]: "EOF", huge: "narrow it"} {

@@ -8,11 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"mesh.internal/onboarding/sidecar/configdump"
 )
 
 const (
 	// firstInterval paces the wait for a starting sidecar's first table.
 	firstInterval = 250 * time.Millisecond
+	// firstTimeout is how long an application may be kept waiting for that table.
+	firstTimeout = 30 * time.Second
 	// A large table is fetched less often, so that polling takes about 1% of a processor.
 	minInterval, maxInterval = 5 * time.Second, 30 * time.Second
 
@@ -24,6 +28,10 @@ type Options struct {
 	Path string
 	// StatusPort is where the sidecar serves its name table.
 	StatusPort uint16
+	// AdminPort is where Envoy serves its routes, which alone know ExternalName Services.
+	AdminPort uint16
+	// ShortNames adds NAME.NAMESPACE for each Service.
+	ShortNames bool
 	// Explicit points every name at 127.0.0.2, where a Sidecar resource binds egress.
 	Explicit bool
 	// ClusterDomain is cluster.local if empty.
@@ -49,16 +57,17 @@ func Environment(statusPort uint16) map[string]string {
 func Keep(ctx context.Context, options Options, report func(error)) {
 	options.ClusterDomain = cmp.Or(options.ClusterDomain, "cluster.local")
 	var names []record
-	known, last := false, ""
+	known, last, began := false, "", time.Now()
+	aliases := &configdump.Aliases{Admin: configdump.Admin(options.AdminPort), Suffix: ".svc." + options.ClusterDomain}
 	for interval := firstInterval; ; {
 		start := time.Now()
-		fetched, err := fetch(ctx, options)
+		fetched, err := fetch(ctx, options, aliases)
 		if ctx.Err() != nil {
 			return
 		}
 		if err == nil {
 			names, known = fetched, true
-		} else if errors.Is(err, errNoTable) {
+		} else if errors.Is(err, errNoTable) && (known || time.Since(began) < firstTimeout) {
 			err = nil
 		}
 		if known {

@@ -7,12 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"mesh.internal/onboarding/sidecar/configdump"
 )
 
 const (
@@ -23,7 +26,7 @@ const (
 )
 
 var (
-	errNoTable = errors.New("the sidecar has no name table yet")
+	errNoTable = errors.New("the sidecar has no name table yet, so the hosts file may lack the mesh's names; read the sidecar's output, which says why istiod has sent none")
 	// hostName leaves out wildcards, and the table's aliases, which end in a dot.
 	hostName = regexp.MustCompile(`^[a-z0-9][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)+$`)
 )
@@ -31,11 +34,11 @@ var (
 // record is a line of the block.
 type record struct {
 	ip netip.Addr
-	// alias may be empty.
-	name, alias string
+	// alias and short may be empty.
+	name, alias, short string
 }
 
-func fetch(ctx context.Context, options Options) ([]record, error) {
+func fetch(ctx context.Context, options Options, aliases *configdump.Aliases) ([]record, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/debug/ndsz", options.StatusPort), nil)
@@ -55,7 +58,24 @@ func fetch(ctx context.Context, options Options) ([]record, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the sidecar's name table, so the hosts file keeps its last names: %w", err)
 	}
-	return records, nil
+	return options.withExternalNames(records, aliases.Targets(ctx)), nil
+}
+
+// withExternalNames gives each ExternalName Service the addresses of its target, as far as the block has room.
+func (o Options) withExternalNames(records []record, targets map[string]string) []record {
+	if len(targets) == 0 {
+		return records
+	}
+	addresses := map[string][]netip.Addr{}
+	for _, r := range records {
+		addresses[r.name] = append(addresses[r.name], r.ip)
+	}
+	for _, name := range slices.Sorted(maps.Keys(targets)) {
+		if ips := addresses[targets[name]]; ips != nil && addresses[name] == nil && len(records)+len(ips) <= maxRecords {
+			records = append(records, o.records(name, ips)...)
+		}
+	}
+	return records
 }
 
 // parseTable reads {"table": {NAME: {"ips": [...]}}} one name at a time, since a large mesh has many.
@@ -101,16 +121,19 @@ func eachField(decoder *json.Decoder, read func(name string) error) error {
 }
 
 // records takes only names that cannot mean anything outside the mesh. Service
-// "example" of namespace "com" must not become example.com, and a ServiceEntry
-// for a public name must not tie that name to the sidecar.
+// "example" of namespace "com" must not become example.com unless the group
+// asks, and a ServiceEntry for a public name must not tie that name to the sidecar.
 func (o Options) records(name string, ips []netip.Addr) (records []record) {
 	within := func(domain string) bool { return strings.HasSuffix("."+name, "."+domain) }
-	alias := ""
+	alias, short := "", ""
 	switch {
 	case len(name) > 253 || !hostName.MatchString(name):
 		return nil
 	case within("svc." + o.ClusterDomain):
 		alias = strings.TrimSuffix(name, "."+o.ClusterDomain)
+		if o.ShortNames {
+			short = strings.TrimSuffix(alias, ".svc")
+		}
 	case !within("svc.clusterset.local") && !slices.ContainsFunc(o.ExtraDomains, within):
 		return nil
 	}
@@ -120,7 +143,7 @@ func (o Options) records(name string, ips []netip.Addr) (records []record) {
 	for _, ip := range ips {
 		// A zone is free text.
 		if ip.IsValid() && ip.Zone() == "" {
-			records = append(records, record{ip, name, alias})
+			records = append(records, record{ip, name, alias, short})
 		}
 	}
 	return records
