@@ -83,7 +83,9 @@ func (d *daemon) run(ctx context.Context, setup host.Setup, begin func(*host.Hos
 }
 
 func (d *daemon) turn(h *host.Host) {
-	d.service.Feed()
+	if d.service.Feed(); h.Stopping() {
+		d.service.StillStopping()
+	}
 	h.Turn()
 	status := h.Status()
 	d.publish(status)

@@ -119,10 +119,9 @@ func TestTransparentHostFromJoiningToLeaving(t *testing.T) {
 
 func TestHostThatCannotCaptureIsOfferedExplicitMode(t *testing.T) {
 	s := newSite(t, newMesh(t))
-	s.AddGroup("app", lab.Transparent, "template: {ports: null}")
+	s.AddGroup("app", lab.Transparent)
 	plane, vm := s.startPlane("10.64.0.1:15443"), s.addMachine()
 	host := vm.start(lab.HostOptions{Token: plane.Token("app"), Enter: []string{"setpriv", "--bounding-set", "-net_admin"}})
-	host.Await("to say that the group has no ports", warns("declares no ports"))
 	status := host.Await("to name what it lacks", func(s lab.Status) bool { return strings.Contains(s.Verdict+s.Fix, "CAP_NET_ADMIN") })
 	if status.Serving || !strings.Contains(status.Verdict+status.Fix, "interceptionMode: NONE") {
 		t.Errorf("the status is %+v", status)

@@ -56,6 +56,7 @@ func steady(m *lab.Mesh, screen string) string {
 		{`\bmesh\d+\b`, "shop"}, {`/host\d+/`, "/host/"}, {`\b127\.[\d.]+:\d+`, "ADDRESS:PORT"}, {`\b127\.\d+\.\d+\.\d+\b`, "ADDRESS"},
 		{`-token-[-\w]+`, "-token-HOST"}, {`\d{4}-\d\d-\d\dT[\d:]+Z`, "TIME"}, {`3h0m\d+s`, "3h0m0s"}, {`\bi-[0-9a-f]{17}\b`, "i-ID"},
 		{`(plane\.invalid): [^\n]+`, "$1: CAUSE"}, {`token [a-z0-9]{10}\b`, "token ID"}, {`only \d+ MiB`, "only N MiB"}, {`[0-9a-f]{64}`, "DIGEST"},
+		{`\d+ KiB are needed and \d+`, "N KiB are needed and N"},
 	} {
 		screen = regexp.MustCompile(rule[0]).ReplaceAllString(screen, rule[1])
 	}
@@ -156,7 +157,7 @@ func TestDoctorOnTheSidecar(t *testing.T) {
 		{"bad-annotation", "boot-config", config, plane.Join("edited")},
 		{"probe-fails", "probe", "connection refused", plane.Join("probed")},
 		{"no-capability", "capture", "CAP_NET_ADMIN", plane.Join("captured")},
-		{"sidecar-crashes", "sidecar", "exit status", plane.Join("crashing")},
+		{"sidecar-crashes", "sidecar", "not registered", plane.Join("crashing")},
 		{"certificate-refused", "certificate", "has not issued", plane.Join("greedy")},
 	}
 	cordoned.AwaitServing()

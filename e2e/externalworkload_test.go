@@ -69,6 +69,9 @@ spec:
     gcp: [{serviceAccount: %s}]
     aws: [{securityGroupId: sg-%x}]
   ports: [{name: http, number: 5000}]`, m.Namespace, cloudmock.VM{}.ServiceAccount(), "web"))
+	// The lab's plane gives a group explicit mode unless it names another.
+	m.Apply(`{apiVersion: networking.istio.io/v1, kind: Sidecar, metadata: {name: http-server}, spec: {workloadSelector: {labels: {app: http-server}},
+		ingress: [{bind: 127.0.0.2, port: {number: 5000, protocol: HTTP}, defaultEndpoint: "127.0.0.1:5001"}], egress: [{hosts: ["~/*"]}]}}`)
 	var service core.Service
 	m.Eventually("the Service and the group", func() error {
 		return errors.Join(m.Get("http-server", &service), m.Get("http-server", &networking.WorkloadGroup{}))

@@ -113,8 +113,8 @@ func TestPortsCloseAtBootBeforeAnyApplication(t *testing.T) {
 	b.Check(host.Reboot(t.Context()))
 	host.await(closed + " /run/seen")
 	// The host's own firewall flushes every table, and no agent is there to put them back.
-	for _, verb := range []string{"restart", "reload"} {
+	for _, verb := range []string{"restart", "reload", "stop"} {
 		host.run("systemctl " + verb + " nftables; nft list ruleset | " + closed)
 	}
-	host.expect("dpkg --remove onboarding-agent >/dev/null; nft list tables | grep onboarding || true", "")
+	host.expect("dpkg --remove onboarding-agent >/dev/null 2>&1; nft list tables | grep onboarding || true", "")
 }

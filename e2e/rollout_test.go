@@ -30,6 +30,9 @@ import (
 // realSidecar is the script of a version whose pilot-agent works.
 const realSidecar = `exec "$PILOT_AGENT" "$@"`
 
+// tellsVersion starts the script of a version whose fault shows only once it is started as a sidecar.
+const tellsVersion = `[ "$1" != version ] || exit 0; `
+
 // sidecarDir returns a directory with a small package for each version, whose
 // pilot-agent is a shell script. $PILOT_AGENT is the real one.
 func sidecarDir(t *testing.T, m *lab.Mesh, scripts map[string]string) string {
@@ -106,8 +109,8 @@ func TestRolloutsUnderTraffic(t *testing.T) {
 	const old, next, broken, flaky = cluster.IstioVersion, "1.33.0", "1.34.0", "1.35.0"
 	m := newMesh(t)
 	dir := sidecarDir(t, m, map[string]string{
-		old: realSidecar, next: realSidecar, broken: "exit 1",
-		flaky: `(until [ -e ` + m.Processes.Dir + `/crash ]; do sleep 0.1; done; kill -9 $$) & ` + realSidecar,
+		old: realSidecar, next: realSidecar, broken: tellsVersion + "exit 1",
+		flaky: tellsVersion + `(until [ -e ` + m.Processes.Dir + `/crash ]; do sleep 0.1; done; kill -9 $$) & ` + realSidecar,
 	})
 	e := startEchoMesh(t, m, lab.PlaneOptions{SidecarDir: dir, Direct: true, Flags: []string{"--propagation-delay=2s"}}, 5)
 	replica, name := e.plane.Replicas[0], m.Namespace+"/sidecars"
@@ -233,7 +236,7 @@ func TestRevisionAndBinaryMoveTogether(t *testing.T) {
 	m := newPrivateMesh(t, cluster.IstiodOptions{})
 	canary, err := m.StartIstiod(t.Context(), cluster.IstiodOptions{Revision: "canary", Tag: broken})
 	m.Check(err)
-	dir := sidecarDir(t, m, map[string]string{cluster.IstioVersion: realSidecar, next: realSidecar, broken: "exit 1"})
+	dir := sidecarDir(t, m, map[string]string{cluster.IstioVersion: realSidecar, next: realSidecar, broken: tellsVersion + "exit 1"})
 	e := startEchoMesh(t, m, lab.PlaneOptions{SidecarDir: dir, Istiods: []*cluster.Istiod{m.Istiod, canary}, Flags: []string{"--propagation-delay=2s"}}, 2)
 	load := e.client.StartLoad()
 	expect := func(revision, version string, proxies float64) {

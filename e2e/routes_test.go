@@ -183,6 +183,7 @@ func TestOperatorHearsOfRejectedConfigurationAndOldDefaults(t *testing.T) {
 	host.Say(func(state *onboardingv1.HostState) { state.Sidecar.RejectedConfig = "" })
 	awaitMetric(m, plane.Replicas[0].Health, metric, 0)
 	m.AddGroup("web", lab.Transparent, annotation(onboardingv1.DefaultsAnnotation, "2"))
+	host.Say(func(state *onboardingv1.HostState) { state.Sidecar.Defaults = 2 })
 	host.await("to be offered the new defaults", func() bool {
 		return host.boot.Load().GetSidecar().GetDefaults() == 2 && len(host.standing.Load().GetWarnings()) == 0
 	})

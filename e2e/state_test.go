@@ -94,9 +94,8 @@ func TestReadOnlyOrFullDiskKeepsTheSidecarRunning(t *testing.T) {
 	} {
 		before := inside(status)
 		inside(fault.start)
-		// The first edit has to be stored, and the second would need a restart.
-		probe := fmt.Sprintf("probe: {tcpSocket: {host: 127.0.0.1, port: %s}, periodSeconds: %d}", strings.Split(metrics, ":")[1], i+1)
-		m.AddGroup("web", lab.Proxyless, probe, annotation("proxy.istio.io/config", fmt.Sprint("concurrency: ", i+3)))
+		// This edit needs a restart, and no write has failed yet.
+		m.AddGroup("web", lab.Proxyless, annotation("proxy.istio.io/config", fmt.Sprint("concurrency: ", i+3)))
 		awaitMetric(m, "http://"+metrics, `onboarding_agent_check_broken{check="host"}`, 1)
 		if now := inside(status); now != before || !strings.Contains(host.Log(), fault.cause) {
 			t.Errorf("the status was\n%s\nand is\n%s", before, now)
@@ -116,7 +115,7 @@ func TestKillAtAnyPointOfAFirstJoinNeedsNoSecondToken(t *testing.T) {
 	m := newMesh(t)
 	m.AddGroup("web", lab.Proxyless)
 	// A small sidecar, so that the points fall on the join's writes and not all within one download.
-	plane := m.StartPlane(lab.PlaneOptions{SidecarDir: sidecarDir(t, m, map[string]string{cluster.IstioVersion: "exec sleep 600"})})
+	plane := m.StartPlane(lab.PlaneOptions{SidecarDir: sidecarDir(t, m, map[string]string{cluster.IstioVersion: tellsVersion + "exec sleep 600"})})
 	token := plane.Token("web", "--uses", fmt.Sprint(points+1))
 	started := func(s lab.Status) bool { return s.Link.Connected && s.Sidecar.PID != 0 }
 	stored := func(host *lab.Host, name string) bool {

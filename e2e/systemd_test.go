@@ -118,7 +118,7 @@ func TestTransparentModeInsideTheSandbox(t *testing.T) {
 	b.AddGroup("captured", lab.Transparent, `probe: {exec: {command: [sh, -c, 'id -un >/tmp/prober']}, periodSeconds: 1, timeoutSeconds: 10}`)
 	host := b.boot("captured", noCloud, "")
 	host.run(`sed -i 's|^sidecar:.*|sidecar: {stdout: {filename: "/var/log/100% sidecar.log"}}|' /etc/onboarding-agent/agent.config.yaml`)
-	host.run("dpkg -i /mnt/old/*.deb; onboarding-agent join " + b.plane.Token("captured"))
+	host.run("dpkg -i /mnt/old/*.deb; onboarding-agent join --for sidecar " + b.plane.Token("captured"))
 	host.await("grep -x onboarding-probe /tmp/prober")
 	host.await("test -s '/var/log/100% sidecar.log'")
 	host.run("head -c 21M /dev/zero >>'/var/log/100% sidecar.log'")

@@ -140,6 +140,9 @@ func (s *Server) answer(ctx context.Context, conn net.Conn, trusted bool, obey f
 	}()
 	for ctx.Err() == nil {
 		status, changed := s.Status()
+		if !trusted {
+			status = status.forGuest()
+		}
 		if status != nil && send(reply{Status: status}) != nil {
 			return
 		}

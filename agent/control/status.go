@@ -56,4 +56,25 @@ type Sidecar struct {
 	// MeshRoots are the fingerprints of the roots that it trusts.
 	MeshRoots            []string  `json:"meshRoots"`
 	CertificateExpiresAt time.Time `json:"certificateExpiresAt,omitzero"`
+	// RejectedConfig is Envoy's reason for rejecting what istiod last sent.
+	RejectedConfig string `json:"rejectedConfig,omitempty"`
+	LastExit       *Exit  `json:"lastExit,omitempty"`
+}
+
+// Exit is the end of a sidecar that should have gone on running.
+type Exit struct {
+	At     time.Time `json:"at"`
+	Reason string    `json:"reason"`
+	// Output is its last warnings and errors. Only root and the agent's own account are shown them.
+	Output []string `json:"output,omitempty"`
+}
+
+// forGuest returns the status without what an account that cannot read the journal must not see.
+func (s *Status) forGuest() *Status {
+	if s == nil || s.Sidecar.LastExit == nil {
+		return s
+	}
+	shown := *s
+	shown.Sidecar.LastExit = &Exit{At: s.Sidecar.LastExit.At, Reason: s.Sidecar.LastExit.Reason}
+	return &shown
 }

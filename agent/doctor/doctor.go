@@ -46,6 +46,9 @@ func Examine(ctx context.Context, options agent.Options) Report {
 	status, err := control.Client{Dir: string(options.Dir)}.Status(ctx)
 	if err == nil {
 		r.status, r.Checks, r.Warnings, r.Paths = &status, status.Checks, status.Warnings, paths(status)
+		if exit := status.Sidecar.LastExit; exit != nil && exit.Reason != status.Verdict {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("at %s %s; `onboarding-agent status` has its last output", exit.At.Format(time.RFC3339), exit.Reason))
+		}
 		r.reachIstiod(ctx, status.Sidecar.Istiod)
 	} else {
 		r.withoutAgent(ctx, err)

@@ -11,8 +11,8 @@ import (
 	"mesh.internal/onboarding/agent/state"
 )
 
-// minFree is too little for any sidecar, and so surely a fault.
-const minFree = 32 << 20
+// These are too little for any sidecar, and so surely a fault.
+const minFree, minInodes = 32 << 20, 16
 
 // inspectHost returns what about the machine would keep a sidecar from running, if anything.
 func inspectHost(dir state.Dir) (message, fix string) {
@@ -26,6 +26,8 @@ func inspectHost(dir state.Dir) (message, fix string) {
 		return path + " is on a read-only file system", "mount it writable, or choose another --state-dir"
 	case disk.Flags&unix.ST_NOEXEC != 0:
 		return path + " is mounted noexec, so a downloaded sidecar cannot run", "mount it without noexec, or install Istio's istio-sidecar package"
+	case disk.Files > 0 && disk.Ffree < minInodes:
+		return fmt.Sprintf("%s has only %d inodes free", path, disk.Ffree), "remove some files from that disk"
 	case free < minFree:
 		return fmt.Sprintf("%s has only %d MiB free", path, free>>20), "free some space; a sidecar needs about 500 MiB while it is installed"
 	}

@@ -34,6 +34,8 @@ type machineState struct {
 	notice    string
 	// addresses are the last good ones.
 	addresses []*onboardingv1.Address
+	// behindNAT is the host's own address, if the one that it was given belongs to a gateway.
+	behindNAT string
 }
 
 func (h *Host) watchMachine() {
@@ -112,6 +114,7 @@ func (h *Host) chooseAddresses() {
 		found = address.Typed(m.own)
 	}
 	if h.options.Address.IsValid() {
+		m.behindNAT = ownBehind(h.options.Address, found)
 		given := &onboardingv1.Address{Ip: h.options.Address.String(), Type: h.setup.Settings.Onboarding.Settings.ConnectedOver.AddressType()}
 		found = slices.DeleteFunc(slices.Clone(found), func(a *onboardingv1.Address) bool { return a.GetType() == given.GetType() })
 		found = append([]*onboardingv1.Address{given}, found...)
@@ -149,6 +152,8 @@ func (h *Host) local() *bootfiles.Local {
 	if over := h.setup.Settings.Onboarding.Settings.ConnectedOver.AddressType(); over == onboardingv1.Address_TYPE_INTERNET &&
 		!slices.ContainsFunc(h.machine.own, func(own netip.Addr) bool { return own.String() == first(over) }) {
 		local.Address = first(onboardingv1.Address_TYPE_VPC)
+	} else if h.workload.Protective() {
+		local.Address = h.machine.behindNAT
 	}
 	return local
 }

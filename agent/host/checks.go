@@ -19,8 +19,8 @@ func (h *Host) checks() check.List {
 	list.Set(check.Host, check.OK, "", "")
 	if err := h.machine.addressProblem(); err != nil {
 		list.Set(check.Host, check.Broken, err.Error(), "")
-	} else if h.saved.err != nil {
-		list.Set(check.Host, check.Broken, h.saved.err.Error(), "free some space on that disk, or make it writable; the agent keeps retrying")
+	} else if err := h.saved.problem(); err != nil {
+		list.Set(check.Host, check.Broken, err.Error(), "free some space on that disk, or make it writable; the agent keeps retrying")
 	}
 	h.checkJoin(list)
 	h.workload.Check(list, h.serving())

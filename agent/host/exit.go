@@ -27,6 +27,9 @@ type leaveOrder struct {
 // Stop takes the host out of the mesh until an agent starts again.
 func (h *Host) Stop() { h.exit.stopping = true }
 
+// Stopping reports whether Stop has been called.
+func (h *Host) Stopping() bool { return h.exit.stopping }
+
 // Stopped reports whether a stop is complete, so that the agent may exit.
 func (h *Host) Stopped() bool { return h.exit.stopping && h.workload.Out() }
 

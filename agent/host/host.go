@@ -94,12 +94,17 @@ func (h *Host) Turn() {
 	if h.setup.Blocked != nil && h.exitReason() == "" {
 		return
 	}
+	var diskProblem string
+	if err := h.saved.problem(); err != nil {
+		diskProblem = err.Error()
+	}
 	h.workload.Decide(workload.Host{
-		Exit: h.exitReason(), Leaving: h.Leaving() || h.exit.left, InService: h.machine.inService, CannotSave: h.saved.err != nil,
+		Exit: h.exitReason(), Leaving: h.Leaving() || h.exit.left, InService: h.machine.inService, DiskProblem: diskProblem,
 		JoinedDefaults: cmp.Or(h.identity.Enrolment, &state.Enrolment{}).Defaults, Local: h.local(), Binaries: h.packages.binaries, Link: h.link.forWorkload(),
 	})
 	h.planNames()
 	h.save()
+	h.watchDisk()
 	h.watchMachine()
 	h.keepLink()
 	h.keepPackages()

@@ -3,6 +3,8 @@ package host
 import (
 	"context"
 	"fmt"
+	"net"
+	"strings"
 
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -16,6 +18,7 @@ type namesState struct {
 	// wanted is the file that should hold them, and file the one that may. Either is empty for none.
 	wanted, file   string
 	err, removeErr error
+	warnings       []string
 	// awaited holds from the start of a sidecar until its names are written, or known to be missing.
 	awaited bool
 }
@@ -35,7 +38,7 @@ func (h *Host) planNames() {
 	}
 	if n.removeErr = nil; n.file != "" && n.file != n.wanted {
 		h.tasks.Await(namesTask)
-		if n.removeErr, n.err = hostsfile.Remove(n.file), nil; n.removeErr == nil {
+		if n.removeErr, n.err, n.warnings = hostsfile.Remove(n.file), nil, nil; n.removeErr == nil {
 			n.file = ""
 		}
 	}
@@ -55,8 +58,24 @@ func (h *Host) keepNames() {
 		Path: n.file, StatusPort: active.Local.StatusPort, Explicit: active.Sidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT,
 		ClusterDomain: active.Sidecar().GetClusterDomain(), ExtraDomains: h.setup.Settings.Agent.DNS.ExtraDomains,
 		AdminPort: active.Local.AdminPort, ShortNames: active.Config.GetShortNames(),
+		Protective: h.workload.Protective(), Allocated: h.workload.CapturesDNS(), Spared: h.ownNames(), UID: h.options.Account.UID,
 	}
 	h.tasks.Keep(namesTask, fmt.Sprint(options), func(ctx context.Context, post task.Post) {
-		hostsfile.Keep(ctx, options, func(err error) { post(func() { n.err, n.awaited = err, false }) })
+		hostsfile.Keep(ctx, options, func(warnings []string, err error) {
+			post(func() { n.warnings, n.err, n.awaited = warnings, err, false })
+		})
 	})
+}
+
+// ownNames returns the names by which the agent and the sidecar reach the cluster. They must never depend on the sidecar.
+func (h *Host) ownNames() []string {
+	istiod, _, _ := net.SplitHostPort(h.workload.Config().GetSidecar().GetIstiodAddress())
+	names := []string{h.setup.Settings.Onboarding.Endpoint.Host, istiod}
+	if proxy, _ := h.setup.Route().Proxy(); proxy != nil {
+		names = append(names, proxy.Hostname())
+	}
+	for i, name := range names {
+		names[i] = strings.ToLower(strings.TrimSuffix(name, "."))
+	}
+	return names
 }

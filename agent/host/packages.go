@@ -45,8 +45,8 @@ func (h *Host) keepPackages() {
 		return
 	}
 	needs := h.workload.Packages()
-	h.fetch(inUseTask, needs.InUse, needs.NeedsInUse)
-	h.fetch(offeredTask, needs.Offered, needs.NeedsOffered)
+	h.fetch(inUseTask, needs.InUse, needs.NeedsInUse, nil)
+	h.fetch(offeredTask, needs.Offered, needs.NeedsOffered, &trial{withEnvoy: needs.OffersEnvoy})
 	if !needs.Settled || h.saved.err != nil {
 		return
 	}
@@ -62,16 +62,22 @@ func (h *Host) keepPackages() {
 	})
 }
 
-func (h *Host) fetch(name string, pkg *onboardingv1.Package, wanted bool) {
+// trial is how to try a sidecar that the host has never run.
+type trial struct{ withEnvoy bool }
+
+func (h *Host) fetch(name string, pkg *onboardingv1.Package, wanted bool, try *trial) {
 	digest := pkg.GetSha256()
 	if h.packages.binaries[digest].OnDisk || !wanted {
 		h.tasks.End(name)
 		return
 	}
 	shelf := shelf{store: h.packages.store, installRoot: h.setup.Settings.Agent.Sidecar.InstallRoot, client: h.link.client}
-	h.tasks.Keep(name, fmt.Sprint(digest, h.link.clients), func(ctx context.Context, post task.Post) {
+	h.tasks.Keep(name, fmt.Sprint(digest, h.link.clients, try), func(ctx context.Context, post task.Post) {
 		task.Retry(ctx, 15*time.Second, func() error {
 			binary, err := shelf.get(ctx, pkg)
+			if err == nil && try != nil {
+				err = binary.Try(ctx, try.withEnvoy)
+			}
 			outcome := workload.Binary{Sidecar: binary, OnDisk: err == nil}
 			if err != nil {
 				outcome.Problem = err.Error()

@@ -12,6 +12,8 @@ type savedState struct {
 	identity state.Identity
 	boot     state.Boot
 	err      error
+	// diskErr says why a write would fail.
+	diskErr error
 }
 
 // save stores what has changed. A failure stops nothing that is running, and is tried again at each turn.

@@ -55,8 +55,8 @@ func (h *Host) serving() bool {
 
 func (h *Host) warnings() []string {
 	l := &h.link
-	warnings := slices.Concat(l.standing.GetWarnings(), h.workload.Warnings())
-	for _, err := range []error{h.reloadErr, h.saved.err, h.names.err, h.names.removeErr} {
+	warnings := slices.Concat(l.standing.GetWarnings(), h.workload.Warnings(), h.names.warnings, h.addressWarnings())
+	for _, err := range []error{h.reloadErr, h.saved.problem(), h.names.err, h.names.removeErr} {
 		if err != nil {
 			warnings = append(warnings, err.Error())
 		}

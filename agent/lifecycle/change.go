@@ -21,12 +21,10 @@ func (m *Machine) applyLive(f Facts) {
 	}
 	if offer := f.Offer; offer != nil {
 		config.Probe, config.PropagationDelay, config.ShortNames = offer.GetProbe(), offer.GetPropagationDelay(), offer.GetShortNames()
+		// A sidecar that was started with DNS capture needs its names until it stops.
+		config.DnsCapture = offer.GetDnsCapture() || m.Start && config.GetDnsCapture()
 		if offer.GetSidecar().GetMode() == active.Sidecar().GetMode() {
 			config.Capture = offer.GetCapture()
-		}
-		// An earlier agent took this generation without knowing the field, and its upgrade must restart nothing.
-		if offer.GetSidecar().GetGeneration() == active.Sidecar().GetGeneration() {
-			config.Sidecar.Defaults = offer.GetSidecar().GetDefaults()
 		}
 		// A new generation may ask for just what the host runs.
 		renamed := m.offered(f)
@@ -48,6 +46,10 @@ func (m *Machine) offered(f Facts) *onboardingv1.Sidecar {
 	sidecar, active := proto.CloneOf(f.Offer.GetSidecar()), m.Sidecars.Active
 	if active == nil {
 		return sidecar
+	}
+	// An earlier agent may have taken this generation without knowing the field, and its upgrade must change nothing.
+	if sidecar.GetGeneration() == active.Sidecar().GetGeneration() {
+		sidecar.Defaults = active.Sidecar().GetDefaults()
 	}
 	own, _ := f.binary(active.Sidecar().GetPackage())
 	suffices := sidecar.GetGeneration() == active.Sidecar().GetGeneration() || sidecar.GetPackage().GetVersion() == active.Version
@@ -109,7 +111,7 @@ func (m *Machine) change(f Facts) *state.Sidecars {
 	}
 	if staged := m.staged(f); staged != "" && staged == f.Permit.GetGeneration() {
 		return &state.Sidecars{Active: m.candidate(f), Previous: next.Active, Trial: &state.Trial{
-			ReadyTimeout: f.Permit.GetReadyTimeout().AsDuration(), Soak: f.Permit.GetSoak().AsDuration(), NeedsProbe: f.Run.passing(),
+			ReadyTimeout: f.Permit.GetReadyTimeout().AsDuration(), Soak: f.Permit.GetSoak().AsDuration(), NeedsProbe: f.Run.answers(),
 		}}
 	}
 	next.Active = m.refreshed(f)

@@ -19,6 +19,10 @@ type Facts struct {
 	Local   *bootfiles.Local
 	// CannotSave holds back any change that a crash could make the host forget.
 	CannotSave bool
+	// DiskProblem says what is wrong with the disk, which may be why the sidecar fails.
+	DiskProblem string
+	// RestartRejecting allows a restart of a sidecar that is not ready because Envoy rejects its configuration.
+	RestartRejecting bool
 
 	// Offer is the last whole boot config, and Roots the last mesh roots.
 	Offer  *onboardingv1.BootConfig
@@ -61,14 +65,26 @@ type Run struct {
 	Crashes   int
 	Readiness *bootfiles.Readiness
 	Probe     *probe.Verdict
+	Inbound   Inbound
 	// WasReady and WasPassing say that the sidecar and the probe have been good at some time.
 	WasReady, WasPassing bool
+}
+
+// Inbound says why no request would reach the application. The zero value means that one would.
+type Inbound struct {
+	// NoListener is the reason if Envoy does not listen for requests, and Unreachable if the application does not.
+	NoListener, Unreachable string
+	// Pending says that the application has not been looked at since its probe began to pass.
+	Pending bool
 }
 
 // Ready reports whether the sidecar can carry traffic.
 func (r Run) Ready() bool { return r.Process.PID != 0 && r.Readiness != nil && r.Readiness.Ready }
 
 func (r Run) passing() bool { return r.Probe != nil && r.Probe.Passing }
+
+// answers reports whether a request that the sidecar took would succeed.
+func (r Run) answers() bool { return r.passing() && r.Inbound == Inbound{} }
 
 func (f Facts) binary(pkg *onboardingv1.Package) (binary Binary, ready bool) {
 	binary, known := f.Binaries[pkg.GetSha256()]

@@ -25,6 +25,9 @@ const (
 	SidecarDown     = "SidecarDown"
 	SidecarNotReady = "SidecarNotReady"
 	ProbeFailed     = "ProbeFailed"
+	// Envoy does not listen where requests arrive, or the application not where Envoy sends them.
+	NoInboundListener      = "NoInboundListener"
+	ApplicationUnreachable = "ApplicationUnreachable"
 )
 
 // CordonedBy opens the message of a cordon that was set on the host.
@@ -45,7 +48,7 @@ func (m *Machine) health(f Facts) *onboardingv1.Health {
 	}
 	health := m.Fitness(f)
 	undecided := health.GetReason() == Starting && (f.Run.Readiness == nil || f.Run.Ready()) ||
-		health.GetReason() == Installing || health.GetReason() == AwaitingProbe && f.Run.Probe == nil
+		health.GetReason() == Installing || health.GetReason() == AwaitingProbe && (f.Run.Probe == nil || f.Run.Inbound.Pending)
 	if m.adopted && undecided {
 		return nil
 	}
@@ -66,18 +69,22 @@ func (m *Machine) Fitness(f Facts) *onboardingv1.Health {
 	case own.Problem != "" && run.Process.PID == 0:
 		return unhealthy(InstallFailed, own.Problem)
 	case run.Process.Failure != nil:
-		return unhealthy(SidecarDown, run.Process.Failure.Error())
+		return unhealthy(SidecarDown, f.withDisk(run.Process.Failure.Error()))
 	case m.transparent() && f.Capture != nil && f.Capture.Problem != "":
 		return unhealthy(CaptureFailed, f.Capture.Problem)
+	case run.Inbound.NoListener != "":
+		return unhealthy(NoInboundListener, run.Inbound.NoListener)
 	case !run.Ready():
 		return m.unready(f)
 	case !m.captured(f):
 		return unhealthy(Starting, "putting the capture rules in place")
-	case run.Probe == nil:
+	case run.Probe == nil || run.Inbound.Pending:
 		return unhealthy(AwaitingProbe, "waiting for the application's probe")
+	case run.Inbound.Unreachable != "":
+		return unhealthy(ApplicationUnreachable, run.Inbound.Unreachable)
 	case run.passing():
 		return &onboardingv1.Health{Healthy: true, Reason: Serving}
-	case run.WasPassing:
+	case run.WasPassing || run.Probe.Overdue:
 		return unhealthy(ProbeFailed, run.Probe.Message)
 	}
 	return unhealthy(AwaitingProbe, run.Probe.Message)
@@ -89,9 +96,17 @@ func (m *Machine) unready(f Facts) *onboardingv1.Health {
 	case run.Process.PID == 0 || run.Readiness == nil:
 		return unhealthy(Starting, "starting the sidecar")
 	case run.WasReady && run.Crashes == 0, m.passed(f, run.Process.Started, startGrace):
-		return unhealthy(SidecarNotReady, run.Readiness.Problem)
+		return unhealthy(SidecarNotReady, f.withDisk(run.Readiness.Problem))
 	}
 	return unhealthy(Starting, run.Readiness.Problem)
+}
+
+// withDisk puts a bad disk first, since a sidecar's own words for one mislead.
+func (f Facts) withDisk(problem string) string {
+	if f.DiskProblem == "" {
+		return problem
+	}
+	return f.DiskProblem + ", and " + problem
 }
 
 func (m *Machine) transparent() bool {

@@ -43,6 +43,8 @@ type Machine struct {
 	Run int
 	// Start says that this run's sidecar should have been started. It holds until the next run.
 	Start bool
+	// Kill is a process that is stuck and must be ended, so that another starts. It is 0 for none.
+	Kill int
 	// Staged is the generation that waits for a permit.
 	Staged string
 	// Health is nil while a restarted agent does not know it.
@@ -59,6 +61,7 @@ type Machine struct {
 	hasCallers  bool
 	withdrawnAt time.Time
 	trial       trial
+	stuck       stuck
 }
 
 // New returns the machine of a host whose sidecar may be running already.
@@ -90,6 +93,7 @@ func (m *Machine) Step(f Facts) {
 		}
 	}
 	m.Start = m.Start || m.mayStart(f)
+	m.judgeStuck(f)
 	m.Staged = m.staged(f)
 	if m.Health = m.health(f); m.Health != nil {
 		m.adopted = false
@@ -178,7 +182,7 @@ func (m *Machine) resting() Phase {
 
 func (m *Machine) restart(f Facts) {
 	m.Run++
-	m.started, m.trial = f.Now, trial{}
+	m.started, m.trial, m.stuck, m.Kill = f.Now, trial{}, stuck{}, 0
 	m.Start, m.adopted, m.unknown, m.hasCallers = false, false, false, false
 }
 

@@ -187,13 +187,13 @@ func TestWhatNeedsNoRestartGetsNone(t *testing.T) {
 	}
 }
 
-func TestDefaultsThatAnEarlierAgentPassedOverRestartNothing(t *testing.T) {
+func TestDefaultsThatAnEarlierAgentPassedOverChangeNothing(t *testing.T) {
 	h := serving(t)
 	h.f.Offer = offer("1")
 	h.f.Offer.Sidecar.Defaults = onboardingv1.CurrentDefaults
 	h.step(0)
 	h.expect(lifecycle.Running, lifecycle.Serving, "1")
-	if got := h.Sidecars.Active.Sidecar().GetDefaults(); got != onboardingv1.CurrentDefaults {
+	if got := h.Sidecars.Active.Sidecar().GetDefaults(); got != 0 {
 		t.Errorf("the host follows defaults %d", got)
 	}
 }

@@ -28,7 +28,7 @@ func (m *Machine) judgeTrial(f Facts) {
 	if terms == nil || m.Phase != Running || t.failure != "" {
 		return
 	}
-	well := f.Run.Ready() && m.captured(f) && (!terms.NeedsProbe || f.Run.passing())
+	well := f.Run.Ready() && m.captured(f) && (!terms.NeedsProbe || f.Run.answers())
 	switch {
 	case f.Offer != nil && f.Offer.GetSidecar().GetGeneration() != m.Sidecars.Active.Sidecar().GetGeneration():
 		t.failure, t.superseded = "the group has changed again", true

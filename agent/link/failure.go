@@ -90,7 +90,7 @@ func tooLarge(complaint string) *Failure {
 	var size, limit int
 	_, sizes, _ := strings.Cut(complaint, "larger than max")
 	if _, err := fmt.Sscanf(sizes, " (%d vs. %d)", &size, &limit); err != nil {
-		return nil
+		return nil //nolint:nilerr // It is another complaint.
 	}
 	from, to, fix := "this host", "the plane", "shorten workload.labels, or the credential or addresses that a plugin returns"
 	// Both sides complain in the same words, but have different limits.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/sidecar/capture"
 )
 
 // Docs is the page that explains the findings.
@@ -124,8 +125,18 @@ func older(version, than string) bool {
 }
 
 func (r *Report) judgeOutbound(settings config.Capture) {
-	r.warn(TopicOutbound, "every program's outbound TCP connections will go through the sidecar, and are refused while it is down",
-		"list what must not depend on the mesh, such as backups, in capture.excludeUsers or capture.excludeOutboundRanges")
+	if _, err := capture.NewRules(nil, capture.Host{Settings: settings.Rules()}); err != nil {
+		cause, fix, _ := strings.Cut(err.Error(), "; ")
+		r.fail(TopicOutbound, cause, cmp.Or(fix, "correct the capture settings"))
+	}
+	const effect = "will go through the sidecar, and are refused while it is down"
+	if len(settings.IncludeUsers) > 0 {
+		r.warn(TopicOutbound, "the outbound TCP connections of "+some(settings.IncludeUsers)+" "+effect,
+			"list the servers that must not depend on the mesh in capture.excludeOutboundRanges")
+	} else {
+		r.warn(TopicOutbound, "every program's outbound TCP connections "+effect,
+			"name the application's account in capture.includeUsers, or list what must not depend on the mesh in capture.excludeUsers or capture.excludeOutboundRanges")
+	}
 	var paths, servers []string
 	for _, mount := range r.Facts.NFSMounts {
 		// Before version 4, mounting and locking have ports of their own.

@@ -41,6 +41,8 @@ func TestJudge(t *testing.T) {
 		"loopback and an address":  {host: listens(listening("127.0.0.1:6379", "redis"), listening("10.0.0.2:6379", "redis")), want: "warning inbound: to 10.0.0.2:6379 (redis), every"},
 		"many ports":               {host: listens(many...), want: "warning inbound: 0.0.0.0:8007 (app) and 12 more"},
 		"a held port":              {host: listens(listening("127.0.0.1:15001", "java")), want: "problem held-port: port 15001, which is held by 127.0.0.1:15001 (java)"},
+		"a held tunnel port":       {host: listens(listening("0.0.0.0:15012", "java")), want: "problem held-port: port 15012"},
+		"an unknown account":       {host: listens(), settings: "capture: {includeUsers: [nosuchuser]}", want: "problem outbound: nosuchuser"},
 		"a held status port":       {host: listens(listening("10.0.0.2:9000", "java")), settings: "sidecar: {statusPort: 9000}", want: "problem held-port: sidecar.statusPort"},
 		"a held admin port":        {host: listens(listening("[::]:15000", "java")), want: "problem held-port: sidecar.adminPort"},
 		"the admin port elsewhere": {host: listens(listening("10.0.0.2:15000", "java")), want: "warning inbound: 10.0.0.2:15000"},
@@ -77,7 +79,7 @@ func TestJudge(t *testing.T) {
 			var got []string
 			for kind, findings := range map[string][]Finding{"problem": report.Problems, "warning": report.Warnings} {
 				for _, f := range findings {
-					if f.Topic != TopicOutbound {
+					if f.Topic != TopicOutbound || kind == "problem" {
 						got = append(got, fmt.Sprintf("%s %s: %s | %s", kind, f.Topic, f.Message, f.Fix))
 					}
 				}

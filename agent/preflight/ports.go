@@ -7,9 +7,10 @@ import (
 
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/tunnel"
 )
 
-const sshPort, dnsPort = 22, 53
+const sshPort, dnsPort, tunnelPort = 22, 53, 15012
 
 // judgePorts sorts the listeners by what capture would do to them.
 func (r *Report) judgePorts(plan Plan) {
@@ -17,6 +18,7 @@ func (r *Report) judgePorts(plan Plan) {
 	for _, l := range r.Facts.Listeners {
 		switch fix := wayOut(l, plan.Settings.Sidecar); {
 		case plan.Joined && (l.User == account.Sidecar || slices.Contains([]string{"envoy", "pilot-agent", "onboarding-agen"}, l.Program)): // The kernel keeps 15 bytes of a name.
+		case plan.Joined && l.Port == tunnelPort: // Without root, the agent's own socket has no name.
 		case fix != "":
 			r.fail(TopicHeldPort, fmt.Sprintf("the sidecar needs port %d, which is held by %s", l.Port, l), fix)
 		case l.Port == sshPort || l.Program == "sshd" || l.Program == "dropbear" || slices.Contains(plan.Settings.Capture.ExcludeInboundPorts, l.Port):
@@ -29,7 +31,7 @@ func (r *Report) judgePorts(plan Plan) {
 	}
 	if len(reachable) > 0 {
 		r.warn(TopicInbound, "where the mesh routes to "+some(reachable)+", every caller will seem to come from 127.0.0.6",
-			"allow 127.0.0.6 wherever callers are listed by address, as in pg_hba.conf, or spare the port with capture.excludeInboundPorts")
+			"allow 127.0.0.6, with a password, wherever callers are listed by address, as in pg_hba.conf, and check that no rule trusts 127.0.0.0/8. Or spare the port with capture.excludeInboundPorts")
 	}
 	if len(loopback) > 0 {
 		r.warn(TopicLoopback, "the mesh cannot reach what listens on loopback only: "+some(loopback),
@@ -46,6 +48,10 @@ func wayOut(l Listener, sidecar config.Sidecar) string {
 		// Envoy binds this one to localhost alone.
 		if l.Address.IsUnspecified() || l.Address == netip.IPv6Loopback() || l.Address == netip.AddrFrom4([4]byte{127, 0, 0, 1}) {
 			return "stop that program, or set sidecar.adminPort to a free port"
+		}
+	case tunnelPort:
+		if l.Address.IsUnspecified() || l.Address == netip.MustParseAddrPort(tunnel.Address(sidecar.StatusPort)).Addr() {
+			return "stop that program, or move it to another port"
 		}
 	case 15001, 15006, 15021, 15090:
 		return "stop that program, or move it to another port"

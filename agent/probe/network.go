@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"net/url"
@@ -36,13 +37,13 @@ func attempt(ctx context.Context, spec *onboardingv1.Probe, options Options) err
 	var err error
 	switch method := spec.GetMethod().(type) {
 	case *onboardingv1.Probe_Http:
-		address := hostPort(cmp.Or(method.Http.GetHost(), options.DefaultHost), method.Http.GetPort())
+		address := options.address(method.Http.GetHost(), method.Http.GetPort())
 		what, err = "HTTP probe of "+address, checkHTTP(ctx, options.Dialer, address, method.Http)
 	case *onboardingv1.Probe_Tcp:
-		address := hostPort(cmp.Or(method.Tcp.GetHost(), "localhost"), method.Tcp.GetPort())
+		address := options.address(method.Tcp.GetHost(), method.Tcp.GetPort())
 		what, err = "TCP probe of "+address, checkTCP(ctx, options.Dialer, address)
 	case *onboardingv1.Probe_Grpc:
-		address := hostPort(options.DefaultHost, method.Grpc.GetPort())
+		address := options.address("", method.Grpc.GetPort())
 		what, err = "gRPC probe of "+address, checkGRPC(ctx, options.Dialer, address, method.Grpc.GetService())
 	case *onboardingv1.Probe_Exec_:
 		what, err = "exec probe", checkCommand(ctx, method.Exec.GetCommand(), options)
@@ -71,8 +72,20 @@ func cause(err error) error {
 	return err
 }
 
-func hostPort(host string, port uint32) string {
-	return net.JoinHostPort(strings.Trim(host, "[]"), strconv.FormatUint(uint64(port), 10))
+// Port returns the port of a probe that dials, and leaves the choice of address to the host.
+func Port(spec *onboardingv1.Probe) (uint16, bool) {
+	port := cmp.Or(spec.GetHttp().GetPort(), spec.GetTcp().GetPort(), spec.GetGrpc().GetPort())
+	if port == 0 || port > math.MaxUint16 {
+		return 0, false
+	}
+	return uint16(port), spec.GetHttp().GetHost()+spec.GetTcp().GetHost() == ""
+}
+
+func (o Options) address(host string, port uint32) string {
+	if host == "" && o.Target.IsValid() {
+		return o.Target.String()
+	}
+	return net.JoinHostPort(strings.Trim(cmp.Or(host, "localhost"), "[]"), strconv.FormatUint(uint64(port), 10))
 }
 
 func checkTCP(ctx context.Context, dialer *net.Dialer, address string) error {

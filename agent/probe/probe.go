@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"time"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -16,8 +17,8 @@ import (
 
 // Options is what the host decides about a probe.
 type Options struct {
-	// DefaultHost is where HTTP and gRPC probes go unless they name a host.
-	DefaultHost string
+	// Target, if it is valid, replaces localhost and the port of a probe that names no host.
+	Target netip.AddrPort
 	// AllowExec lets a probe run a command, as Account.
 	AllowExec bool
 	Account   account.Account
@@ -33,6 +34,8 @@ type Verdict struct {
 	Passing bool
 	// Message says why not.
 	Message string
+	// Overdue says that a probe that has never passed has had its time.
+	Overdue bool
 }
 
 // Run probes until ctx ends. It reports the first verdict, then each change of
@@ -44,7 +47,6 @@ func Run(ctx context.Context, spec *onboardingv1.Probe, options Options, report 
 		return
 	}
 	options.Dialer = cmp.Or(options.Dialer, &net.Dialer{})
-	options.DefaultHost = cmp.Or(options.DefaultHost, "localhost")
 	repeat(ctx, scheduleOf(spec), options.WasPassing, func(ctx context.Context) error { return attempt(ctx, spec, options) }, report)
 }
 
@@ -71,6 +73,11 @@ func (s schedule) interval(everPassed bool, waited time.Duration) time.Duration 
 		return s.period
 	}
 	return min(max(waited/8, 25*time.Millisecond), s.period)
+}
+
+// patience is how long an application counts as starting.
+func (s schedule) patience() time.Duration {
+	return max(time.Duration(max(s.failures, s.successes))*s.period, 30*time.Second)
 }
 
 // tally counts the results in a row that disagree with the verdict.
@@ -117,9 +124,10 @@ func repeat(ctx context.Context, s schedule, wasPassing bool, try func(context.C
 		}
 		// A command's output may differ each time, so it does not count as a change.
 		verdict, output := judge(count, err, s)
+		verdict.Overdue = !everPassed && time.Since(first) >= s.patience()
 		if reported == nil || *reported != verdict {
 			reported = &verdict
-			report(Verdict{Passing: verdict.Passing, Message: verdict.Message + output})
+			report(Verdict{Passing: verdict.Passing, Message: verdict.Message + output, Overdue: verdict.Overdue})
 		}
 	}
 }

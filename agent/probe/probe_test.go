@@ -69,6 +69,23 @@ func TestVerdictsFollowTheSchedule(t *testing.T) {
 	}
 }
 
+func TestProbeThatNeverPassesBecomesOverdue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+		defer cancel()
+		start := time.Now()
+		var overdue []time.Duration
+		repeat(ctx, scheduleOf(&onboardingv1.Probe{InitialDelaySeconds: 10, FailureThreshold: 5}), false, func(context.Context) error { return errors.New("down") }, func(v Verdict) {
+			if v.Overdue {
+				overdue = append(overdue, time.Since(start))
+			}
+		})
+		if len(overdue) != 1 || overdue[0] < time.Minute || overdue[0] > 70*time.Second {
+			t.Errorf("it was overdue at %v, want once, after the delay and five periods", overdue)
+		}
+	})
+}
+
 // expect runs a probe to its first verdict. An empty failure means a pass.
 func expect(t *testing.T, spec *onboardingv1.Probe, options Options, failure string) Verdict {
 	t.Helper()
@@ -110,7 +127,7 @@ func TestHTTP(t *testing.T) {
 			if failure == "timeout" {
 				spec.TimeoutSeconds = 1
 			}
-			expect(t, spec, Options{DefaultHost: "127.0.0.1"}, failure)
+			expect(t, spec, Options{}, failure)
 		}
 	}
 }
@@ -131,8 +148,10 @@ func TestTCPAndGRPC(t *testing.T) {
 	overGRPC := func(service string) *onboardingv1.Probe {
 		return &onboardingv1.Probe{Method: &onboardingv1.Probe_Grpc{Grpc: &onboardingv1.Probe_GRPC{Port: portOf(listener), Service: service}}}
 	}
-	here, elsewhere := Options{DefaultHost: "127.0.0.1"}, Options{DefaultHost: "127.0.0.2"}
-	expect(t, overTCP(""), elsewhere, "")
+	own := netip.MustParseAddrPort(listener.Addr().String())
+	here, elsewhere := Options{Target: own}, Options{Target: netip.AddrPortFrom(own.Addr().Next(), own.Port())}
+	expect(t, overTCP(""), Options{}, "")
+	expect(t, overTCP(""), elsewhere, "connection refused")
 	expect(t, overTCP("127.0.0.2"), here, "connection refused")
 	expect(t, overGRPC(""), here, "")
 	expect(t, overGRPC("busy"), here, "NOT_SERVING")

@@ -5,6 +5,7 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -55,6 +56,11 @@ func (s Service) FeedInterval() time.Duration { return s.watchdog / 4 }
 
 // Feed tells the watchdog that the main loop is turning.
 func (s Service) Feed() { s.notify(daemon.SdNotifyWatchdog) }
+
+// StillStopping has systemd wait for the stop until well after the loop's next turn.
+func (s Service) StillStopping() {
+	s.notify(fmt.Sprint("EXTEND_TIMEOUT_USEC=", (2 * time.Minute).Microseconds()))
+}
 
 func (s Service) notify(message string) {
 	if s.socket == "" {

@@ -6,23 +6,23 @@ package sidecar
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"time"
 
+	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/bootfiles"
+	"mesh.internal/onboarding/sidecar/configdump"
 	"mesh.internal/onboarding/sidecar/logfile"
+	"mesh.internal/onboarding/sidecar/output"
 	"mesh.internal/onboarding/sidecar/runner"
-	"mesh.internal/onboarding/sidecar/versions"
 )
 
 const (
 	filesTask     = "files"
+	killTask      = "kill"
 	logsTask      = "logs"
 	processTask   = "process"
 	readinessTask = "readiness"
@@ -46,6 +46,10 @@ type State struct {
 	// Readiness is nil until the present process has been looked at.
 	Readiness *bootfiles.Readiness
 	WasReady  bool
+	// Inbound is what Envoy last had. It outlasts a crash.
+	Inbound *configdump.Inbound
+	// LastExit is nil unless a process has ended unasked, or was stuck.
+	LastExit *control.Exit
 
 	FilesErr, LogErr error
 }
@@ -59,7 +63,9 @@ type Sidecar struct {
 	started bool
 	// suppliedRoots stands for the roots that are on disk.
 	suppliedRoots string
-	state         State
+	// killedFor is the problem for which the agent has ended the process.
+	killedFor string
+	state     State
 }
 
 // New returns a sidecar that has yet to start, or with adopted one that an earlier agent started.
@@ -114,43 +120,6 @@ func (s *Sidecar) Supply(deployment *state.Deployment, token string) {
 	})
 }
 
-// Run keeps the process running. It calls lost whenever the process is down and its program has gone from the disk.
-func (s *Sidecar) Run(deployment *state.Deployment, binary versions.Sidecar, lost func()) {
-	files := s.files(deployment)
-	s.started = true
-	s.slot.Tasks.Keep(processTask, fmt.Sprint(s.number, binary), func(ctx context.Context, post task.Post) {
-		observe := func(process runner.Process) {
-			_, err := os.Stat(binary.PilotAgent)
-			post(func() {
-				if s.observe(process); process.PID == 0 && errors.Is(err, fs.ErrNotExist) {
-					lost()
-				}
-			})
-		}
-		task.Retry(ctx, 30*time.Second, func() error {
-			launch, err := files.Launch(deployment.Sidecar(), binary)
-			if err == nil {
-				err = s.slot.Runner.Supervise(ctx, launch, observe)
-			}
-			if err != nil {
-				observe(runner.Process{Failure: err})
-			}
-			return err
-		})
-	})
-}
-
-func (s *Sidecar) observe(process runner.Process) {
-	now := &s.state
-	if process.Failure != nil || now.Process.PID != 0 && now.Process.PID != process.PID {
-		now.Crashes++
-	}
-	if now.Process.PID != process.PID {
-		now.Readiness = nil
-	}
-	now.Process = process
-}
-
 // Watch follows the readiness of the process, while there is one.
 func (s *Sidecar) Watch(deployment *state.Deployment) {
 	process, now := s.state.Process, &s.state
@@ -158,30 +127,24 @@ func (s *Sidecar) Watch(deployment *state.Deployment) {
 		s.slot.Tasks.End(readinessTask)
 		return
 	}
-	files, wasReady := s.files(deployment), now.Readiness != nil && now.Readiness.Ready
+	files, outputs := s.files(deployment), runner.Launch{Stdout: deployment.Local.Stdout, Stderr: deployment.Local.Stderr}
+	watched := bootfiles.Watched{
+		Config: deployment.Config.BootConfig, Started: process.Started, WasReady: now.Readiness != nil && now.Readiness.Ready,
+		Output: func(ctx context.Context) output.Lines { return s.slot.Runner.Output(ctx, outputs, process.Started) },
+	}
 	// New roots count only once they are on disk, which is how a retired root is told from a foreign one.
 	s.slot.Tasks.Keep(readinessTask, fmt.Sprint(s.number, process.PID, s.suppliedRoots), func(ctx context.Context, post task.Post) {
-		files.Watch(ctx, deployment.Config.BootConfig, process.Started, wasReady, func(readiness bootfiles.Readiness) {
-			post(func() { now.Readiness, now.WasReady = &readiness, now.WasReady || readiness.Ready })
+		files.Watch(ctx, watched, func(readiness bootfiles.Readiness) {
+			post(func() {
+				now.Readiness, now.WasReady = &readiness, now.WasReady || readiness.Ready
+				// An Envoy that is still starting has no listeners, which says nothing of the path.
+				if readiness.Inbound != nil && (readiness.Ready || readiness.Rejected != "") {
+					now.Inbound = readiness.Inbound
+				}
+			})
 		})
 	})
 }
 
 // Rest ends all work on a slot that has no sidecar to run, except for a stop that is still being tried.
-func (s *Sidecar) Rest() { s.slot.Tasks.End(logsTask, readinessTask, filesTask) }
-
-// Stop drains the process, and with erase then removes its certificate. It tries until it
-// succeeds or the slot's next sidecar runs, and reports each outcome.
-func (s *Sidecar) Stop(erase bool, report func(error)) {
-	s.slot.Tasks.End(readinessTask, filesTask)
-	s.slot.Tasks.Keep(processTask, fmt.Sprint("stop", s.number, erase), func(ctx context.Context, post task.Post) {
-		task.Retry(ctx, 5*time.Second, func() error {
-			err := s.slot.Runner.Stop(ctx)
-			if err == nil && erase {
-				err = bootfiles.Erase(s.slot.Dir)
-			}
-			post(func() { report(err) })
-			return err
-		})
-	})
-}
+func (s *Sidecar) Rest() { s.slot.Tasks.End(logsTask, readinessTask, filesTask, killTask) }

@@ -21,6 +21,8 @@ const (
 type Boot struct {
 	Group config.Group `json:"group"`
 	Sidecars
+	// Offered is the generation that the host has yet to move to. Storing it shows that the disk works, before the sidecar is stopped.
+	Offered string `json:"offered,omitempty"`
 	// Tokens holds the mesh token of each service account in use.
 	Tokens map[string]Token `json:"tokens,omitempty"`
 	// Captured says that firewall rules may be in place, and HostsFile where a block of names may be.

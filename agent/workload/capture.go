@@ -24,8 +24,10 @@ type captureState struct {
 	unrecorded bool
 
 	// inForce is nil until the kernel has been looked at, and inbound until it has had the wanted rules.
-	inForce   *lifecycle.Capture
-	inbound   *capture.Closure
+	inForce *lifecycle.Capture
+	inbound *capture.Closure
+	// diverts says that the kernel hands outbound calls to the sidecar, whichever agent made the rules.
+	diverts   bool
 	warnings  []string
 	removeErr error
 
@@ -38,9 +40,9 @@ func (w *Workload) captureHost() capture.Host {
 	settings := w.options.Settings
 	host := capture.Host{
 		StateDir: string(w.options.Dir), ProxyUID: w.options.Account.UID, ProxyPorts: []uint16{settings.Sidecar.StatusPort, settings.Sidecar.AdminPort},
-		Routed: w.boot.Ports.Routed, Settings: settings.Capture.Rules(),
+		Routed: w.boot.Ports.Routed, Settings: settings.Capture.Rules(), KeepForwards: !w.Protective(),
 	}
-	if w.Defaults() >= protectiveDefaults {
+	if w.Protective() {
 		if host.GuardedPort = settings.Sidecar.AdminPort; w.boot.Active != nil {
 			host.GuardedPort = w.boot.Active.Local.AdminPort
 		}
@@ -57,7 +59,7 @@ func (w *Workload) planCapture() {
 	c, config, settings := &w.capture, w.Config(), w.options.Settings.Capture
 	mode, hadClosed := config.GetSidecar().GetMode(), len(w.boot.Ports.Closed) > 0
 	w.boot.Ports = nextPorts(w.boot.Ports, portFacts{
-		config: config, defaults: w.Defaults(), own: settings.Rules(), failOpen: settings.FailOpen,
+		config: config, defaults: w.Defaults(), own: settings.Rules(), failOpen: settings.FailOpen, onTrial: w.boot.Trial != nil,
 		blocked: w.options.Blocked, barred: w.host.Link.Barred, left: w.host.Leaving && w.Stopped(),
 		captured: c.inbound, demanded: c.demanded,
 	})
@@ -107,7 +109,7 @@ func (w *Workload) keepCapture() {
 				if c.inForce, c.warnings = (&lifecycle.Capture{Outbound: outbound}), status.Warnings; status.Err != nil {
 					c.inForce.Problem = status.Err.Error()
 				} else {
-					c.inbound = &status.Inbound
+					c.inbound, c.diverts = &status.Inbound, status.Outbound
 				}
 			})
 		}

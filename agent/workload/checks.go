@@ -25,6 +25,8 @@ func (w *Workload) Check(list check.List, serving bool) {
 func (w *Workload) checkBoot(list check.List) bool {
 	config := w.Config()
 	switch standing := w.host.Link.Standing.GetHealth(); {
+	case standing.GetReason() == "NoServiceAccount":
+		list.Set(check.BootConfig, check.Broken, standing.GetMessage(), "")
 	case config != nil:
 		list.Set(check.BootConfig, check.OK, modeName(config.GetSidecar().GetMode())+" mode, revision "+config.GetSidecar().GetRevision(), "")
 	case w.offer.err != nil:
@@ -73,13 +75,21 @@ func (w *Workload) checkSidecar(list check.List) {
 		} else if certified {
 			list.Set(check.Istiod, check.OK, cmp.Or(settings.GetIstiodAddress(), "through the tunnel"), "")
 		}
-		if !certified {
+		if !certified && run.Readiness.Hung {
+			list.Set(check.Sidecar, check.Broken, run.Readiness.Problem, logs+"; the agent restarts it")
+			break
+		} else if !certified {
 			list.Set(check.Certificate, pending, run.Readiness.Problem, logs+", which has istiod's answer")
 			break
 		}
 		list.Set(check.Certificate, check.OK, "valid until "+run.Readiness.ExpiresAt.UTC().Format(time.RFC3339), "")
-		if !run.Ready() {
+		switch rejected := run.Readiness.Rejected; {
+		case run.Inbound.NoListener != "":
+			list.Set(check.Sidecar, check.Broken, run.Inbound.NoListener, "")
+		case !run.Ready():
 			list.Set(check.Sidecar, pending, run.Readiness.Problem, logs)
+		case rejected != "":
+			list.Set(check.Sidecar, check.Broken, rejection+rejected, "correct the EnvoyFilter, Telemetry or other resource that it names; until then new policies may not apply")
 		}
 	}
 	switch rules := w.capture.inForce; {
@@ -92,10 +102,14 @@ func (w *Workload) checkSidecar(list check.List) {
 		list.Set(check.Capture, check.Waiting, "putting the capture rules in place", "")
 	}
 	switch {
+	case run.Inbound.Unreachable != "":
+		list.Set(check.Probe, check.Broken, run.Inbound.Unreachable, "")
 	case run.Probe != nil && run.Probe.Passing && w.boot.Active.Config.GetProbe() == nil:
 		list.Set(check.Probe, check.Skipped, "the group has none", "")
 	case run.Probe != nil && run.Probe.Passing:
 		list.Set(check.Probe, check.OK, "passing", "")
+	case run.Probe != nil && w.inbound.misplaced != "":
+		list.Set(check.Probe, check.Broken, run.Probe.Message, "")
 	case run.Probe != nil:
 		list.Set(check.Probe, check.Broken, run.Probe.Message, "start or mend the application, or correct the group's probe")
 	case run.WasReady:
@@ -124,7 +138,8 @@ func (w *Workload) checkEntry(list check.List, serving bool) {
 func objects(standing *onboardingv1.Health) bool {
 	switch standing.GetReason() {
 	case "", lifecycle.Serving, lifecycle.Starting, lifecycle.Installing, lifecycle.AwaitingProbe, lifecycle.Switching, lifecycle.Leaving, "Left",
-		lifecycle.InstallFailed, lifecycle.CaptureFailed, lifecycle.SidecarDown, lifecycle.SidecarNotReady, lifecycle.ProbeFailed:
+		lifecycle.InstallFailed, lifecycle.CaptureFailed, lifecycle.SidecarDown, lifecycle.SidecarNotReady, lifecycle.ProbeFailed,
+		lifecycle.NoInboundListener, lifecycle.ApplicationUnreachable:
 		return false
 	}
 	return !strings.HasPrefix(standing.GetMessage(), lifecycle.CordonedBy)

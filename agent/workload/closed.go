@@ -54,13 +54,13 @@ func (w *Workload) keepClosed() {
 // watchMutualTLS asks only a ready sidecar: while Envoy is down, any account could answer on its port.
 func (w *Workload) watchMutualTLS() {
 	c := &w.capture
-	if !c.wanted || w.Defaults() < protectiveDefaults || w.options.Settings.Capture.FailOpen || !w.facts().Run.Ready() || w.machine.Phase == lifecycle.Draining {
+	if !c.wanted || !w.Protective() || w.options.Settings.Capture.FailOpen || !w.facts().Run.Ready() || w.machine.Phase == lifecycle.Draining {
 		w.tasks.End(mutualTLSTask)
 		c.demandsErr = nil
 		return
 	}
-	admin := configdump.Admin(w.boot.Active.Local.AdminPort)
-	w.tasks.Keep(mutualTLSTask, fmt.Sprint(w.machine.Run), func(ctx context.Context, post task.Post) {
+	admin := configdump.NewAdmin(w.boot.Active.Local.AdminPort, w.options.Account.UID)
+	w.tasks.Keep(mutualTLSTask, fmt.Sprint(w.machine.Run, w.sidecar.State().Process.PID), func(ctx context.Context, post task.Post) {
 		admin.WatchMutualTLS(ctx, func(mutual configdump.MutualTLS, err error) {
 			post(func() {
 				if c.demandsErr = nil; err != nil {

@@ -77,11 +77,22 @@ func (w *Workload) hasCredential() bool {
 	return w.sidecar.State().Certified || w.offer.freshTokens[account] || w.boot.Tokens[account].ExpiresAt.After(time.Now())
 }
 
+// pendingGeneration returns the generation on offer, if the host would have to restart its sidecar for it.
+func (w *Workload) pendingGeneration() string {
+	active, offered := w.machine.Sidecars.Active, w.offer.config.GetSidecar().GetGeneration()
+	if active == nil || offered == active.Sidecar().GetGeneration() {
+		return ""
+	}
+	return offered
+}
+
 // Packages are the sidecar packages that a workload needs on the disk. A nil one is the sidecar that a package manager installed.
 type Packages struct {
 	InUse, Before, Offered *onboardingv1.Package
 	// NeedsInUse and NeedsOffered say whether to get them.
 	NeedsInUse, NeedsOffered bool
+	// OffersEnvoy says that the sidecar on offer would start Envoy.
+	OffersEnvoy bool
 	// Settled says that no change is under way, so that any other package may be removed.
 	Settled bool
 }
@@ -94,6 +105,7 @@ func (w *Workload) Packages() Packages {
 	return Packages{
 		InUse: inUse, Before: w.boot.Previous.Sidecar().GetPackage(), Offered: offered,
 		NeedsInUse: active != nil, NeedsOffered: wanted && (active == nil || offered.GetSha256() != inUse.GetSha256()),
-		Settled: facts.Offer != nil && facts.Run.Ready() && w.boot.Trial == nil && w.machine.Staged == "",
+		OffersEnvoy: facts.Offer.GetSidecar().GetMode() != onboardingv1.Mode_MODE_PROXYLESS,
+		Settled:     facts.Offer != nil && facts.Run.Ready() && w.boot.Trial == nil && w.machine.Staged == "",
 	}
 }

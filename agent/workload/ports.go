@@ -19,6 +19,8 @@ type portFacts struct {
 	defaults uint32
 	own      capture.Settings
 	failOpen bool
+	// onTrial says that the host may yet return to the mode that it had.
+	onTrial bool
 	// blocked says that the settings are unknown, and left that an order to leave has stopped the sidecar.
 	blocked, barred, left bool
 	// captured is nil until the rules are in force, and demanded until Envoy has said where it demands mutual TLS.
@@ -35,6 +37,8 @@ func nextPorts(ports state.Ports, f portFacts) state.Ports {
 		return ports
 	case mode == onboardingv1.Mode_MODE_TRANSPARENT:
 		ports = followMesh(ports, f)
+	case mode != onboardingv1.Mode_MODE_UNSPECIFIED && f.onTrial:
+		return state.Ports{Routed: ports.Routed}
 	case mode != onboardingv1.Mode_MODE_UNSPECIFIED:
 		return state.Ports{}
 	}

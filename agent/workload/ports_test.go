@@ -32,6 +32,7 @@ func TestWhichPortsAreCapturedAndClosed(t *testing.T) {
 		"the owner chooses to fail open":       {portFacts{config: transparent, defaults: 2, barred: true, failOpen: true}, "[70 90] []"},
 		"the configuration is broken":          {portFacts{config: transparent, defaults: 1, blocked: true}, "[90] [80]"},
 		"an evicted host leaves":               {portFacts{barred: true, blocked: true, left: true}, "[90] []"},
+		"explicit mode is on trial":            {portFacts{config: in(onboardingv1.Mode_MODE_EXPLICIT), defaults: 2, onTrial: true}, "[90] []"},
 		"the group turns to explicit mode":     {portFacts{config: in(onboardingv1.Mode_MODE_EXPLICIT), defaults: 2, barred: true}, "[] []"},
 	} {
 		if ports := nextPorts(last, c.facts); fmt.Sprint(ports.Routed, ports.Closed) != c.want {

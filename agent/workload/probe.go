@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 
+	"mesh.internal/onboarding/agent/inbound"
 	"mesh.internal/onboarding/agent/probe"
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/account"
-	"mesh.internal/onboarding/sidecar/capture"
 )
 
 const probeTask = "probe"
@@ -17,6 +17,33 @@ const probeTask = "probe"
 type probeState struct {
 	verdict    *probe.Verdict
 	wasPassing bool
+}
+
+func (p probeState) passing() bool { return p.verdict != nil && p.verdict.Passing }
+
+// probeTarget returns where the probe goes. The address is not valid if it names a host, runs a command, or goes to localhost.
+func (w *Workload) probeTarget() inbound.Target {
+	spec, path := w.boot.Active.Config.GetProbe(), w.path()
+	port, ok := probe.Port(spec)
+	switch {
+	case !ok:
+		return inbound.Target{}
+	case w.Protective():
+		return path.ProbeTarget(port)
+	// In explicit mode the sidecar has the host's address, and the application is on loopback.
+	case spec.GetTcp() != nil || path.Sidecar.GetMode() == onboardingv1.Mode_MODE_EXPLICIT:
+		return inbound.Target{}
+	}
+	return inbound.Path{Address: path.Address}.ProbeTarget(port)
+}
+
+// probeVerdict returns the probe's verdict, with the better reason that the application's sockets may give.
+func (w *Workload) probeVerdict() *probe.Verdict {
+	verdict := w.probe.verdict
+	if verdict == nil || verdict.Passing || w.inbound.misplaced == "" {
+		return verdict
+	}
+	return &probe.Verdict{Message: w.inbound.misplaced, Overdue: verdict.Overdue}
 }
 
 // keepProbe probes the application from the time that the sidecar is first ready.
@@ -28,20 +55,14 @@ func (w *Workload) keepProbe() {
 		w.tasks.End(probeTask)
 		return
 	}
-	spec := active.Config.GetProbe()
-	options := probe.Options{AllowExec: w.options.Settings.Probe.AllowExec, Dialer: capture.Dialer()}
+	spec, target := active.Config.GetProbe(), w.probeTarget()
+	options := probe.Options{AllowExec: w.options.Settings.Probe.AllowExec, Target: target.At, Dialer: dialerFor(target)}
 	if p.verdict != nil {
 		options.WasPassing = p.verdict.Passing
 	} else if w.Adopted() {
 		options.WasPassing = standing == nil || standing.GetHealth().GetHealthy()
 	}
-	// In explicit mode the sidecar has the host's address, and the application is on loopback.
-	if settings := active.Sidecar(); settings.GetMode() != onboardingv1.Mode_MODE_EXPLICIT {
-		if options.DefaultHost = settings.GetAddress(); active.Local.Address != "" {
-			options.DefaultHost = active.Local.Address
-		}
-	}
-	w.tasks.Keep(probeTask, fmt.Sprint(w.machine.Run, spec), func(ctx context.Context, post task.Post) {
+	w.tasks.Keep(probeTask, fmt.Sprint(w.machine.Run, spec, target), func(ctx context.Context, post task.Post) {
 		report := func(verdict probe.Verdict) {
 			post(func() { p.verdict, p.wasPassing = &verdict, p.wasPassing || verdict.Passing || options.WasPassing })
 		}

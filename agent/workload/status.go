@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -11,6 +12,8 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/api/roots"
 )
+
+const rejection = "Envoy rejects new configuration, so it keeps the old: "
 
 // Healthy reports whether the workload is fit for traffic, whatever the plane makes of that.
 func (w *Workload) Healthy() bool { return w.machine.Health.GetHealthy() }
@@ -27,8 +30,9 @@ func (w *Workload) Describe(status *control.Status) {
 		sidecar.Revision, sidecar.Network, sidecar.Istiod = settings.GetRevision(), settings.GetEnvironment()["ISTIO_META_NETWORK"], settings.GetIstiodAddress()
 		sidecar.MeshRoots = roots.Fingerprints(active.Config.GetMeshRoots())
 	}
+	status.Sidecar.LastExit = cmp.Or(now.LastExit, w.earlierExit)
 	if now.Readiness != nil {
-		status.Sidecar.CertificateExpiresAt = now.Readiness.ExpiresAt
+		status.Sidecar.CertificateExpiresAt, status.Sidecar.RejectedConfig = now.Readiness.ExpiresAt, now.Readiness.Rejected
 	}
 }
 
@@ -38,7 +42,12 @@ func modeName(mode onboardingv1.Mode) string {
 
 // Warnings returns what an operator should know, though it takes no traffic away.
 func (w *Workload) Warnings() []string {
-	now, warnings := w.sidecar.State(), slices.Clone(w.capture.warnings)
+	now, warnings := w.sidecar.State(), slices.Concat(w.capture.warnings, w.inboundWarnings())
+	if ready := w.facts().Run.Ready(); ready && now.Readiness.Rejected != "" {
+		warnings = append(warnings, rejection+now.Readiness.Rejected)
+	} else if !ready && w.capture.diverts && (now.Readiness != nil || !w.Adopted() || now.Process.Failure != nil) {
+		warnings = append(warnings, "captured outbound calls are refused until the sidecar is ready; capture.includeUsers confines capture to the application's accounts")
+	}
 	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, w.capture.demandsErr, now.FilesErr} {
 		if err != nil {
 			warnings = append(warnings, err.Error())
@@ -65,7 +74,7 @@ func (w *Workload) Report(report *onboardingv1.HostState) {
 		report.Sidecar.Version = active.Version
 	}
 	if readiness := w.sidecar.State().Readiness; readiness != nil {
-		report.CertificateRoot = readiness.Root
+		report.CertificateRoot, report.Sidecar.RejectedConfig = readiness.Root, readiness.Rejected
 	}
 	for _, account := range slices.Sorted(maps.Keys(w.boot.Tokens)) {
 		token := w.boot.Tokens[account]

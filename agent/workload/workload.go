@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/sidecar"
 	"mesh.internal/onboarding/agent/state"
@@ -55,8 +56,9 @@ type Host struct {
 	// Leaving says that the exit is for good, so that no port stays closed.
 	Leaving bool
 	// InService says that the cloud has no objection to the host's serving.
-	InService  bool
-	CannotSave bool
+	InService bool
+	// DiskProblem says why the state cannot be stored, if it cannot.
+	DiskProblem string
 	// JoinedDefaults is the version of the defaults that was current when the host joined.
 	JoinedDefaults uint32
 	// Local is nil until the host's addresses are known.
@@ -103,11 +105,13 @@ type Workload struct {
 	capture captureState
 	tunnel  tunnelState
 	probe   probeState
+	inbound inboundState
 
 	slot    sidecar.Slot
 	sidecar *sidecar.Sidecar
 	// earlierCrashes counts those of the sidecars before the present one.
 	earlierCrashes int
+	earlierExit    *control.Exit
 	// stopped says that the drain has ended, and stopErr why the sidecar still runs.
 	stopped bool
 	stopErr error
@@ -130,9 +134,12 @@ func (w *Workload) Decide(host Host) {
 	w.host = host
 	if m.Step(w.facts()); m.Run != run {
 		w.earlierCrashes += w.sidecar.State().Crashes
-		w.sidecar, w.stopped, w.probe = sidecar.New(w.slot, m.Run, false), false, probeState{}
+		w.earlierExit = cmp.Or(w.sidecar.State().LastExit, w.earlierExit)
+		w.sidecar, w.stopped, w.probe, w.inbound = sidecar.New(w.slot, m.Run, false), false, probeState{}, inboundState{}
+		// What the last sidecar's tasks still post must not count for this one.
+		w.tasks.End(probeTask, inboundTask)
 	}
-	w.boot.Sidecars = m.Sidecars
+	w.boot.Sidecars, w.boot.Offered = m.Sidecars, w.pendingGeneration()
 	if host.Link.Barred && m.Phase == lifecycle.Out {
 		w.boot.Tokens = nil
 	}
@@ -146,14 +153,15 @@ func (w *Workload) facts() lifecycle.Facts {
 		binaries[digest] = lifecycle.Binary{Version: binary.Version, Problem: binary.Problem}
 	}
 	return lifecycle.Facts{
-		Now: time.Now(), Exit: host.Exit, Barred: link.Barred, Cordons: w.cordons, Local: host.Local, CannotSave: host.CannotSave,
+		Now: time.Now(), Exit: host.Exit, Barred: link.Barred, Cordons: w.cordons, Local: host.Local,
+		CannotSave: host.DiskProblem != "", DiskProblem: host.DiskProblem, RestartRejecting: w.Protective(),
 		Offer: w.offer.config, Roots: w.offer.roots, Permit: link.Standing.GetPermit(),
 		Connected: link.Connected, Unreachable: link.Unreachable, Withdrawn: link.Withdrawn, Deregistered: link.Deregistered,
 		InService: host.InService, TunnelTried: w.tunnel.tried, HasCredential: w.hasCredential(),
 		Binaries: binaries, Stopped: w.stopped, Capture: w.capture.inForce,
 		Run: lifecycle.Run{
 			Prepared: now.Prepared, Process: now.Process, Crashes: now.Crashes, Readiness: now.Readiness, WasReady: now.WasReady,
-			Probe: w.probe.verdict, WasPassing: w.probe.wasPassing,
+			Probe: w.probeVerdict(), WasPassing: w.probe.wasPassing, Inbound: w.inboundFacts(),
 		},
 	}
 }
@@ -171,7 +179,7 @@ func (w *Workload) Act() {
 	}
 	switch {
 	case w.machine.Phase == lifecycle.Draining:
-		w.sidecar.Stop(w.host.Link.Barred, func(err error) {
+		w.sidecar.Stop(active, w.host.Link.Barred, func(err error) {
 			// Only an exit can go on without the sidecar's having stopped.
 			w.stopErr, w.stopped = err, w.machine.Phase == lifecycle.Draining && (err == nil || w.host.Exit != "")
 		})
@@ -179,23 +187,32 @@ func (w *Workload) Act() {
 		w.sidecar.Supply(active, w.boot.Tokens[active.Sidecar().GetServiceAccount()].Value)
 		digest := active.Sidecar().GetPackage().GetSha256()
 		if binary := w.host.Binaries[digest]; w.machine.Start && binary.OnDisk {
-			w.sidecar.Run(active, binary.Sidecar, func() { w.options.BinaryLost(digest) })
+			w.sidecar.Run(active, sidecar.Program{Binary: binary.Sidecar, Allocate: w.allocates()}, func() { w.options.BinaryLost(digest) })
 		}
 		w.sidecar.Watch(active)
+		if pid := w.machine.Kill; pid != 0 {
+			w.sidecar.Kill(pid)
+		}
 	}
 	w.keepProbe()
+	w.keepInbound()
 }
 
 // Boot returns what must be stored.
 func (w *Workload) Boot() state.Boot { return w.boot }
 
 // Config returns the boot config in use, or while there is none the one on offer. It may be nil.
-func (w *Workload) Config() *onboardingv1.BootConfig { return w.machine.Config(w.facts()) }
+func (w *Workload) Config() *onboardingv1.BootConfig {
+	return w.machine.Config(lifecycle.Facts{Offer: w.offer.config})
+}
 
 // Defaults returns the version of the defaults that the workload follows: its group's, or else that of its join.
 func (w *Workload) Defaults() uint32 {
 	return min(cmp.Or(w.Config().GetSidecar().GetDefaults(), w.host.JoinedDefaults, onboardingv1.FirstDefaults), onboardingv1.CurrentDefaults)
 }
+
+// Protective reports whether the workload follows the defaults that earlier hosts must opt in to.
+func (w *Workload) Protective() bool { return w.Defaults() >= protectiveDefaults }
 
 // Wake returns when time alone will call for another turn, or the zero time.
 func (w *Workload) Wake() time.Time { return w.machine.Wake }

@@ -76,6 +76,12 @@ func printStatus(s screen, status control.Status) {
 		}
 		s.field("Sidecar", fmt.Sprintf("%s, %s mode, %s", sidecar.Version, sidecar.Mode, process))
 	}
+	if exit := status.Sidecar.LastExit; exit != nil {
+		s.field("Exit", exit.At.Format(time.RFC3339)+", "+exit.Reason)
+		for _, line := range exit.Output {
+			s.field("Output", line)
+		}
+	}
 	for _, warning := range status.Warnings {
 		s.field("Warning", warning)
 	}

@@ -65,11 +65,12 @@ func printHosts(out io.Writer, hosts []fleet.Host, roots bool) error {
 	}
 	for _, h := range hosts {
 		row := []string{h.Namespace + "/" + h.Name, string(h.State), h.Address, h.SidecarVersion, h.Reason}
-		if roots {
+		switch {
+		case roots:
 			row = append(row[:2], short(h.MeshRoots...), short(h.CertificateRoot), short(h.PlaneRoots...))
-		} else if h.Healthy && h.RejectedConfig != "" {
+		case h.Healthy && h.RejectedConfig != "":
 			row[4] = registration.ConditionConfigRejected
-		} else if h.Healthy {
+		case h.Healthy:
 			row[4] = ""
 		}
 		rows = append(rows, row)

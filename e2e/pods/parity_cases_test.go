@@ -176,6 +176,12 @@ func serviceCases() []parityCase {
 		config:  resource("v1", "Service", "type: ExternalName, externalName: $HOST.cluster.local"),
 		request: "get case.$NAMESPACE.svc.cluster.local:8080", want: "$TARGET",
 	}, {
+		name: "a TCP ServiceEntry with no address", only: outbound,
+		// The entry leads to the target, and not to the server that has the name, so it shows whether it matched.
+		config: networking("ServiceEntry", "hosts: [$OUTSIDE], exportTo: [.], location: MESH_INTERNAL, resolution: STATIC, "+
+			"ports: [{name: tcp, number: 9000, protocol: TCP}], workloadSelector: {labels: {app: $TARGET}}"),
+		request: "app tcp $OUTSIDE:9000", want: "$TARGET",
+	}, {
 		name: "a Service port that the workload does not declare", only: inbound,
 		config:  resource("v1", "Service", "selector: {app: $TARGET}, ports: [{name: http-spare, port: 8082}]"),
 		request: "status case.$NAMESPACE.svc:8082", want: "200",
@@ -197,13 +203,6 @@ func knownDifferences() []parityCase {
 	}, {
 		name: "the short name of a Service", only: outbound,
 		request: "get $TARGET.$NAMESPACE:8080", want: "$TARGET",
-		onVM: "curl failed with 6", why: "the hosts file has no short names, since they could hide real ones",
-	}, {
-		name: "a TCP ServiceEntry with no address", only: outbound,
-		// The entry leads to the target, and not to the server that has the name, so it shows whether it matched.
-		config: networking("ServiceEntry", "hosts: [$OUTSIDE], exportTo: [.], location: MESH_INTERNAL, resolution: STATIC, "+
-			"ports: [{name: tcp, number: 9000, protocol: TCP}], workloadSelector: {labels: {app: $TARGET}}"),
-		request: "app tcp $OUTSIDE:9000", want: "$TARGET",
-		onVM: "outside", why: "the sidecar claims DNS capture, so istiod matches the entry only on an address that no name resolves to",
+		onVM: "curl failed with 6", why: "the hosts file has no short names unless the group asks, since they could hide real ones",
 	}}
 }

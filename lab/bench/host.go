@@ -73,6 +73,7 @@ func (b *bench) agent() {
 		})
 		installs.addTime(time.Since(start))
 	}
+	m.StartApp("web", net.JoinHostPort(host.Address, strconv.Itoa(m.ControlPort)))
 	host.AwaitServing()
 	time.Sleep(b.Quiet / 12)
 	start, used := time.Now(), cpuTime(m, host.PID())
@@ -154,7 +155,7 @@ func (b *bench) cloudInit() {
 		m.Check(err)
 		var times []string
 		m.Eventually("the host to serve", func() error {
-			out, err := host.Run(ctx, `sleep 0.5; journalctl -q -o short-monotonic >/tmp/journal; grep -m 1 msg=serving /tmp/journal >/tmp/line
+			out, err := host.Run(ctx, `sleep 0.5; journalctl -q -o short-monotonic >/tmp/journal; grep -m 1 status=serving /tmp/journal >/tmp/line
 				systemctl show --value -p InactiveExitTimestampMonotonic cloud-init-local cloud-init | grep -m 1 '^[1-9]'; grep -Eo -m 1 '^\[ *[0-9.]+' /tmp/line | tr -d '[ '`)
 			times = strings.Fields(out)
 			return err

@@ -13,6 +13,11 @@ add_account istio-proxy /var/lib/istio
 add_account onboarding-agent /nonexistent
 add_account onboarding-probe /nonexistent
 
+# The sidecar's cache of Wasm plugins, and a place for its access logs.
+for dir in /var/lib/istio/data /var/log/istio; do
+	[ -e $dir ] || [ -L $dir ] || install -d -m 0750 -o istio-proxy -g istio-proxy $dir
+done
+
 # Not a conffile: dpkg would prompt when cloud-init has written one first.
 config=/etc/onboarding-agent/agent.config.yaml
 [ -e $config ] || [ -L $config ] || install -m 0644 /usr/share/onboarding-agent/agent.config.yaml $config

@@ -33,9 +33,9 @@ func TestAnnotationChoosesTheDefaults(t *testing.T) {
 func TestGenerationsAreThoseOfTheRelease(t *testing.T) {
 	const ports = "template: {ports: {http: 8080}}, "
 	for spec, want := range map[string]string{
-		ports: "GEN1",
-		ports + annotated(interceptionAnnotation, "NONE"):    "GEN2",
-		ports + annotated(templatesAnnotation, "grpc-agent"): "GEN3",
+		ports: "b86ad3f4614a",
+		ports + annotated(interceptionAnnotation, "NONE"):    "6561035f36d2",
+		ports + annotated(templatesAnnotation, "grpc-agent"): "3b3535206177",
 	} {
 		equal(t, spec, templateOf(t, spec, Mesh{}).Generation(""), want)
 	}
@@ -55,7 +55,8 @@ func TestHostOnOlderDefaultsIsWarned(t *testing.T) {
 		{"", 0, ""},
 		{asks("1"), 1, ""},
 		{asks("1"), 0, ""},
-		{asks("2"), 1, ""},
+		{asks("2"), 1, "until a change to the group"},
+		{asks("2"), 2, ""},
 		{asks("2"), 0, "upgrade the agent"},
 	} {
 		template := templateOf(t, c.spec, Mesh{})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 const (
 	proxyConfigAnnotation  = "proxy.istio.io/config"
 	interceptionAnnotation = "sidecar.istio.io/interceptionMode"
+	shortNamesAnnotation   = "onboarding.mesh.internal/short-names"
 	templatesAnnotation    = "inject.istio.io/templates"
 )
 
@@ -60,6 +62,10 @@ func NewTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings
 		return nil, err
 	}
 	defaults, err := defaultsOf(notes)
+	if err != nil {
+		return nil, err
+	}
+	shortNames, err := shortNamesOf(notes)
 	if err != nil {
 		return nil, err
 	}
@@ -108,10 +114,13 @@ func NewTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings
 	if err := checkVariable(size, "labels"); err != nil {
 		return nil, err
 	}
+	// Istio reads the variable in this way too, and takes anything else for false.
+	dnsCapture, _ := strconv.ParseBool(proxy.metadata["ISTIO_META_DNS_CAPTURE"])
 	template := &Template{
 		group: group, variableSize: size,
 		config: &onboardingv1.BootConfig{
 			Sidecar: sidecar, Probe: probe(group.Spec.GetProbe()), PropagationDelay: durationpb.New(settings.PropagationDelay),
+			ShortNames: shortNames, DnsCapture: dnsCapture,
 		},
 		digest: naming.Hash(fmt.Appendf(encoded, "%q", notes[hostLabelsAnnotation]), 32),
 		Image:  values.image(), Cluster: values.clusterID(), ClusterNetwork: mesh.network(values),
@@ -145,6 +154,14 @@ func modeOf(annotations map[string]string, fallback onboardingv1.Mode) (onboardi
 	default:
 		return 0, fmt.Errorf("annotation %s is %q; use REDIRECT or NONE", interceptionAnnotation, value)
 	}
+}
+
+func shortNamesOf(annotations map[string]string) (bool, error) {
+	value := cmp.Or(annotations[shortNamesAnnotation], "false")
+	if value != "true" && value != "false" {
+		return false, fmt.Errorf(`annotation %s is %.40q; use "true" or "false"`, shortNamesAnnotation, value)
+	}
+	return value == "true", nil
 }
 
 // Host is what sets one host's boot config apart.

@@ -18,7 +18,7 @@ const (
 	maxRoots     = 16
 	maxTokens    = 4
 	maxWord      = 128
-	maxMessage   = 512
+	maxMessage   = 1024
 	// Envoy's reasons name a listener and a filter before they get to the cause.
 	maxRejection = 1024
 )

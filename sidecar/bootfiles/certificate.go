@@ -51,8 +51,7 @@ func (f Files) Certificate(config *onboardingv1.BootConfig) (Certificate, error)
 	if err != nil {
 		return c, ErrNoCertificate
 	}
-	sidecar := config.GetSidecar()
-	c.ID, c.ExpiresAt = "spiffe://"+sidecar.GetTrustDomain()+"/ns/"+sidecar.GetNamespace()+"/sa/"+sidecar.GetServiceAccount(), pair.Leaf.NotAfter
+	c.ID, c.ExpiresAt = spiffeID(config), pair.Leaf.NotAfter
 	if !slices.ContainsFunc(pair.Leaf.URIs, func(id *url.URL) bool { return id.String() == c.ID }) {
 		return c, fmt.Errorf("the sidecar's certificate is for %.200q, not %s", fmt.Sprint(pair.Leaf.URIs), c.ID)
 	}
@@ -69,6 +68,11 @@ func (f Files) Certificate(config *onboardingv1.BootConfig) (Certificate, error)
 	root := sha256.Sum256(chains[0][len(chains[0])-1].Raw)
 	c.Root = hex.EncodeToString(root[:])
 	return c, c.expiry(time.Now())
+}
+
+func spiffeID(config *onboardingv1.BootConfig) string {
+	sidecar := config.GetSidecar()
+	return "spiffe://" + sidecar.GetTrustDomain() + "/ns/" + sidecar.GetNamespace() + "/sa/" + sidecar.GetServiceAccount()
 }
 
 func (c Certificate) expiry(now time.Time) error {

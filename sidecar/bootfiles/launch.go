@@ -15,9 +15,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/api/roots"
+	"mesh.internal/onboarding/sidecar/configdump"
 	"mesh.internal/onboarding/sidecar/hostsfile"
 	"mesh.internal/onboarding/sidecar/runner"
 	"mesh.internal/onboarding/sidecar/tunnel"
@@ -71,8 +73,9 @@ func Check(config *onboardingv1.BootConfig) error {
 	return nil
 }
 
-// Launch returns how to start a sidecar whose boot config has passed Check.
-func (f Files) Launch(sidecar *onboardingv1.Sidecar, binary versions.Sidecar) (runner.Launch, error) {
+// Launch returns how to start a sidecar whose boot config has passed Check. With
+// allocate, istiod matches a ServiceEntry that has no address by one that it makes up.
+func (f Files) Launch(sidecar *onboardingv1.Sidecar, binary versions.Sidecar, allocate bool) (runner.Launch, error) {
 	metadata := maps.Clone(sidecar.GetEnvironment())
 	maps.DeleteFunc(metadata, func(name, _ string) bool { return reserved(name) })
 	proxyConfig, err := f.proxyConfig(sidecar, binary, metadata)
@@ -94,7 +97,9 @@ func (f Files) Launch(sidecar *onboardingv1.Sidecar, binary versions.Sidecar) (r
 		"CLOUD_PLATFORM": "none",
 	})
 	if sidecar.GetMode() != onboardingv1.Mode_MODE_PROXYLESS {
-		maps.Copy(env, hostsfile.Environment(f.local.StatusPort))
+		maps.Copy(env, hostsfile.Environment(f.local.StatusPort, allocate))
+		// Nothing reads that file here, and pilot-agent exits if the disk cannot take it.
+		env["GRPC_XDS_BOOTSTRAP"] = ""
 	}
 	if sidecar.GetMode() == onboardingv1.Mode_MODE_EXPLICIT && f.local.Address != "" {
 		// Envoy binds this address.
@@ -102,6 +107,7 @@ func (f Files) Launch(sidecar *onboardingv1.Sidecar, binary versions.Sidecar) (r
 	}
 	launch := runner.Launch{
 		Path: binary.PilotAgent, Dir: f.path(workDir), Account: f.account, Stdout: f.local.Stdout, Stderr: f.local.Stderr,
+		StopTimeout: StopTimeout(sidecar),
 		// The status port, which would serve profiles, listens on every address.
 		Args: []string{"proxy", "sidecar", "--profiling=false", "--domain=" + sidecar.GetNamespace() + ".svc." + sidecar.GetClusterDomain()},
 	}
@@ -137,7 +143,34 @@ func (f Files) proxyConfig(sidecar *onboardingv1.Sidecar, binary versions.Sideca
 	}
 	fields["statusPort"] = strconv.AppendUint(nil, uint64(f.local.StatusPort), 10)
 	fields["proxyAdminPort"] = strconv.AppendUint(nil, uint64(f.local.AdminPort), 10)
+	if sidecar.GetMode() != onboardingv1.Mode_MODE_PROXYLESS {
+		fields["proxyStatsMatcher"] = withRejectionStats(fields["proxyStatsMatcher"])
+	}
 	fields["proxyMetadata"], _ = json.Marshal(metadata)
 	text, err := json.Marshal(fields)
 	return string(text), err
+}
+
+// withRejectionStats adds to the group's ProxyStatsMatcher, all of whose fields are lists of strings.
+func withRejectionStats(given json.RawMessage) json.RawMessage {
+	var lists map[string][]string
+	if json.Unmarshal(given, &lists) != nil || lists == nil {
+		lists = map[string][]string{}
+	}
+	// Istio takes either spelling, but not both at once.
+	lists["inclusionRegexps"] = slices.Concat(lists["inclusionRegexps"], lists["inclusion_regexps"], []string{configdump.ExtraStats})
+	delete(lists, "inclusion_regexps")
+	text, _ := json.Marshal(lists)
+	return text
+}
+
+// StopTimeout returns how long a sidecar may drain before it is killed.
+func StopTimeout(sidecar *onboardingv1.Sidecar) time.Duration {
+	const toExit, longest = 5 * time.Second, time.Hour
+	var config struct {
+		Drain string `json:"terminationDrainDuration"`
+	}
+	_ = json.Unmarshal([]byte(sidecar.GetProxyConfig()), &config)
+	drain, _ := time.ParseDuration(config.Drain)
+	return max(min(drain, longest)+toExit, runner.DefaultStopTimeout)
 }

@@ -4,20 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
-	"strings"
 	"time"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/sidecar/configdump"
+	"mesh.internal/onboarding/sidecar/disk"
+	"mesh.internal/onboarding/sidecar/output"
+	"mesh.internal/onboarding/sidecar/sockets"
 )
 
 const (
 	readyInterval = 5 * time.Second
-	readyTimeout  = 5 * time.Second
-	// readyFailures is how many answers in a row a ready Envoy may miss.
+	// readyFailures is how many checks in a row a ready sidecar may fail.
 	readyFailures = 3
+	// quietStart is how long a sidecar with no certificate or no configuration is asked nothing more, which leaves it the processor.
+	quietStart = 2 * time.Second
+	// slowStart is how long a new sidecar may take to answer at all.
+	slowStart = time.Minute
 	// settled is the age past which a step of the clock could explain a certificate that seems older than its sidecar.
 	settled = 10 * time.Minute
 )
@@ -29,27 +33,45 @@ type Readiness struct {
 	Problem string
 	// Stale says that only a restart can help: the certificate's root has been retired.
 	Stale bool
+	// Hung says that the sidecar has stopped answering.
+	Hung bool
+	// Rejected is Envoy's reason for rejecting configuration. It does not make a ready sidecar unready.
+	Rejected string
+	// Inbound is nil until Envoy has answered, and always without Envoy.
+	Inbound *configdump.Inbound
 	// Root and ExpiresAt describe the certificate.
 	Root      string
 	ExpiresAt time.Time
 }
 
-// Watch reports each change in the readiness of the sidecar that was started at
-// a time, until ctx ends. It also keeps a proxyless application's files current.
-func (f Files) Watch(ctx context.Context, config *onboardingv1.BootConfig, started time.Time, wasReady bool, report func(Readiness)) {
-	transport := &http.Transport{}
-	defer transport.CloseIdleConnections()
-	w := watcher{Files: f, config: config, started: started, client: &http.Client{Transport: transport, Timeout: readyTimeout}, wasReady: wasReady}
+// Watched is a sidecar's process.
+type Watched struct {
+	Config  *onboardingv1.BootConfig
+	Started time.Time
+	// WasReady carries over the last word of an earlier watch of the process.
+	WasReady bool
+	Output   func(context.Context) output.Lines
+}
+
+// Watch reports each change in a sidecar's readiness, until ctx ends. It also keeps a proxyless application's files current.
+func (f Files) Watch(ctx context.Context, sidecar Watched, report func(Readiness)) {
+	w := watcher{Files: f, Watched: sidecar, everReady: sidecar.WasReady, envoy: configdump.Watcher{
+		Admin: configdump.NewAdmin(f.local.AdminPort, f.account.UID), Explicit: sidecar.Config.GetSidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT, Output: sidecar.Output,
+	}}
+	w.status, w.health = &sockets.Port{Number: f.local.StatusPort, UID: f.account.UID}, &sockets.Port{Number: w.healthPort(), UID: f.account.UID}
 	var last *Readiness
 	for waiting := time.Now(); ; {
 		now := w.look(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		if last == nil || *last != now {
-			report(now)
+		// One missed answer must not withdraw a sidecar that a restarted agent has adopted.
+		if undecided := last == nil && !now.Ready && w.silences > 0 && w.silences < readyFailures; !undecided {
+			if last == nil || *last != now {
+				report(now)
+			}
+			last, w.WasReady, w.everReady = &now, now.Ready, w.everReady || now.Ready
 		}
-		last, w.wasReady = &now, now.Ready
 		pause := min(max(time.Since(waiting)/32, 10*time.Millisecond), readyInterval/10)
 		if now.Ready {
 			waiting, pause = time.Now(), readyInterval
@@ -64,26 +86,50 @@ func (f Files) Watch(ctx context.Context, config *onboardingv1.BootConfig, start
 
 type watcher struct {
 	Files
-	config   *onboardingv1.BootConfig
-	started  time.Time
-	client   *http.Client
-	wasReady bool
-	failures int
+	Watched
+	envoy configdump.Watcher
+	// status is the port of pilot-agent, and health that of an Envoy worker.
+	status, health *sockets.Port
+	// diskFailed says that the disk has been unable to take a write at some time.
+	everReady, diskFailed bool
+	// failures counts the checks in a row that failed, and silences those that got no answer.
+	failures, silences int
 	// good is the last certificate that was of use. It is read again only when its file changes.
 	good Certificate
 }
 
+func (w *watcher) proxyless() bool {
+	return w.Config.GetSidecar().GetMode() == onboardingv1.Mode_MODE_PROXYLESS
+}
+
 func (w *watcher) look(ctx context.Context) Readiness {
-	err := w.refresh()
-	if err == nil && w.config.GetSidecar().GetMode() != onboardingv1.Mode_MODE_PROXYLESS {
-		if err = w.askEnvoy(ctx); err == nil {
-			w.failures = 0
-		} else if w.failures++; w.wasReady && w.failures < readyFailures {
-			err = nil
-		}
+	certificateErr := w.refresh()
+	var err error
+	if certificateErr == nil || time.Since(w.Started) > quietStart {
+		err = w.ask(ctx)
 	}
-	now := Readiness{Ready: err == nil, Root: w.good.Root, ExpiresAt: w.good.ExpiresAt, Stale: errors.Is(err, errRetiredRoot)}
-	if err != nil {
+	if w.silences++; !errors.As(err, new(silence)) {
+		w.silences = 0
+	}
+	// A missed answer says nothing about a certificate that Envoy has shown before.
+	if (err == nil || w.good.ExpiresAt.After(time.Now())) && certificateErr != nil && !w.proxyless() {
+		certificateErr = w.fromEnvoy(ctx, certificateErr)
+	}
+	now := Readiness{
+		Root: w.good.Root, ExpiresAt: w.good.ExpiresAt, Stale: errors.Is(certificateErr, errRetiredRoot), Inbound: w.envoy.Inbound,
+		Hung: w.silences >= readyFailures && (w.everReady || time.Since(w.Started) > slowStart),
+	}
+	if w.failures++; err == nil {
+		w.failures = 0
+	} else if w.WasReady && w.failures < readyFailures {
+		err = nil
+	}
+	if certificateErr != nil && !now.Hung {
+		err = certificateErr
+	} else {
+		now.Rejected = w.envoy.Rejected
+	}
+	if now.Ready = err == nil; err != nil {
 		now.Problem = err.Error()
 	}
 	return now
@@ -92,47 +138,58 @@ func (w *watcher) look(ctx context.Context) Readiness {
 var errRetiredRoot = errors.New("the root of the sidecar's certificate has been retired")
 
 func (w *watcher) refresh() error {
-	switch info, err := os.Lstat(w.path(certsDir, chainName)); {
-	case err != nil:
-	case info.ModTime().Equal(w.good.Written):
+	info, statErr := os.Lstat(w.path(certsDir, chainName))
+	if statErr == nil && info.ModTime().Equal(w.good.Written) {
 		return w.good.expiry(time.Now())
-	case info.ModTime().Before(w.started) && time.Since(w.started) < settled && w.good.Root == "":
+	}
+	certificate, err := w.Certificate(w.Config)
+	if errors.Is(err, ErrForeignRoot) && w.good.Root == "" {
+		// A certificate that is newer than the roots would be issued just the same again.
+		if roots, statErr := os.Stat(w.path(rootsFile)); statErr == nil && certificate.Written.Before(roots.ModTime()) {
+			return errRetiredRoot
+		}
+	}
+	if statErr == nil && info.ModTime().Before(w.Started) && time.Since(w.Started) < settled && w.good.Root == "" {
 		// pilot-agent's own check passes on any certificate, even with istiod out of reach.
 		return ErrNoCertificate
 	}
-	certificate, err := w.Certificate(w.config)
-	if err == nil && w.config.GetSidecar().GetMode() == onboardingv1.Mode_MODE_PROXYLESS {
+	if err == nil && w.proxyless() {
 		err = w.publish(certificate)
 	}
 	switch {
 	case err == nil:
 		w.good = certificate
-		return nil
 	case w.good.Root != "":
 		// A renewal is half written, or cannot be published. The last certificate still serves.
 		return w.good.expiry(time.Now())
-	case errors.Is(err, ErrForeignRoot):
-		// A certificate that is newer than the roots would be issued just the same again.
-		if info, statErr := os.Stat(w.path(rootsFile)); statErr == nil && certificate.Written.Before(info.ModTime()) {
-			return errRetiredRoot
-		}
 	}
 	return err
 }
 
-func (w *watcher) askEnvoy(ctx context.Context) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/healthz/ready", w.local.StatusPort), nil)
-	if err != nil {
-		return err
+// fromEnvoy overrules the certificate's file while the disk can take no new one. Envoy gets its own by another way.
+func (w *watcher) fromEnvoy(ctx context.Context, fileErr error) error {
+	switch {
+	case errors.Is(fileErr, errRetiredRoot):
+		return fileErr
+	case w.good.ExpiresAt.After(time.Now()):
+		return nil
 	}
-	response, err := w.client.Do(request)
-	if err != nil {
-		return fmt.Errorf("the sidecar does not answer on its status port, %d", w.local.StatusPort)
+	// The disk may have been mended since, and the file is written only at the next renewal.
+	if w.diskFailed = w.diskFailed || disk.Check(w.path(certsDir)) != nil; !w.diskFailed && !w.everReady {
+		return fileErr
 	}
-	defer response.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 200))
-	if response.StatusCode != http.StatusOK {
-		return errors.New(strings.TrimSpace("Envoy has not got its configuration from istiod " + string(body)))
+	expiry := w.envoy.Admin.CertificateExpiry(ctx, spiffeID(w.Config))
+	if !expiry.After(time.Now()) {
+		return fileErr
 	}
+	w.good.ExpiresAt = expiry
 	return nil
 }
+
+// silence is the error of a check that got no answer.
+type silence struct {
+	who  string
+	port uint16
+}
+
+func (s silence) Error() string { return fmt.Sprintf("%s does not answer on port %d", s.who, s.port) }

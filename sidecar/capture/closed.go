@@ -1,10 +1,12 @@
 package capture
 
-import "github.com/google/nftables"
+import (
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+)
 
 // Closure is what keeps ports closed while the host runs no sidecar. They stay
-// redirected to it, which needs nothing more of the kernel than capture does,
-// and holds for a port that Docker publishes too.
+// redirected to its port, which refuses them. That holds for a port that Docker publishes too.
 type Closure struct {
 	Ports []uint16 `json:"ports,omitempty"`
 	// ExemptInterfaces were never captured, and stay open.
@@ -51,5 +53,11 @@ func (c Closure) Restore(stateDir string) error {
 }
 
 func planClosed(r Rules) []chain {
-	return append(inboundChains(r), chain{name: chainPrerouting, hook: natHook(nftables.ChainHookPrerouting), rules: arriving(r)})
+	return append(inboundChains(r),
+		chain{name: chainPrerouting, hook: natHook(nftables.ChainHookPrerouting), rules: arriving(r)},
+		// With the sidecar gone, any account could listen on its port.
+		chain{name: chainClosed, hook: hook{kind: nftables.ChainTypeFilter, number: *nftables.ChainHookInput}, rules: []rule{
+			when(toPort(inboundPort), opening(expr.CmpOpEq), refuse()),
+		}},
+	)
 }

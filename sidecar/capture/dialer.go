@@ -2,6 +2,7 @@ package capture
 
 import (
 	"net"
+	"net/netip"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,16 @@ const socketMark = 0x4f
 func Dialer() *net.Dialer {
 	plain := &net.Dialer{Control: mark}
 	return &net.Dialer{Control: mark, Resolver: &net.Resolver{PreferGo: true, Dial: plain.DialContext}}
+}
+
+// DialerAsSidecar returns a Dialer whose connections to an address of this host come from where Envoy's do.
+func DialerAsSidecar(to netip.Addr) *net.Dialer {
+	dialer, f := Dialer(), ipv4()
+	if to.Is6() {
+		f = ipv6()
+	}
+	dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(f.passthrough.Addr(), 0))
+	return dialer
 }
 
 func mark(_, _ string, conn syscall.RawConn) error {

@@ -29,6 +29,8 @@ type Status struct {
 	Warnings []string
 	// Inbound would close every port that is captured. It means nothing while Err is set.
 	Inbound Closure
+	// Outbound says that outbound rules are in force, which an earlier agent may have left.
+	Outbound bool
 }
 
 // Keep puts the rules in force, and back in force whenever something changes
@@ -45,7 +47,7 @@ func Keep(ctx context.Context, rules Rules, report func(Status)) {
 	for ctx.Err() == nil {
 		status := k.check()
 		if last == nil || fmt.Sprint(status.Err) != fmt.Sprint(last.Err) || !slices.Equal(status.Warnings, last.Warnings) ||
-			!slices.Equal(status.Inbound.Ports, last.Inbound.Ports) {
+			!slices.Equal(status.Inbound.Ports, last.Inbound.Ports) || status.Outbound != last.Outbound {
 			last = &status
 			report(status)
 		}
@@ -103,7 +105,9 @@ func newKeeper(rules Rules) *keeper { return &keeper{rules: rules, outbound: map
 func (k *keeper) check() Status {
 	families, listeners := readListeners()
 	rules, warnings := k.rules.spare(listeners)
-	rules.publishedPorts = k.published.ports(listeners, rules.inboundPorts)
+	if !rules.keepForwards {
+		rules.publishedPorts = k.published.ports(listeners, rules.inboundPorts)
+	}
 	conn := connect()
 	for attempt := 0; ; attempt++ {
 		found, foreign, err := read(conn, families, rules.owner)
@@ -122,7 +126,7 @@ func (k *keeper) check() Status {
 			if rules.closed {
 				return Status{Warnings: rivals(foreign)}
 			}
-			status := Status{Warnings: slices.Concat(warnings, k.conflicts(found), rivals(foreign))}
+			status := Status{Warnings: slices.Concat(warnings, k.conflicts(found), rivals(foreign)), Outbound: len(k.outbound) > 0}
 			if slices.Contains(k.served(listeners), ipv6()) {
 				status.Err = addSource()
 			}

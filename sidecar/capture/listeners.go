@@ -1,21 +1,21 @@
 package capture
 
 import (
-	"bufio"
 	"errors"
 	"os"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"mesh.internal/onboarding/sidecar/sockets"
 )
 
 // listener is a listening TCP socket.
 type listener struct {
-	family family
-	port   uint16
-	uid    uint32
-	inode  string
+	family   family
+	port     uint16
+	uid      uint32
+	inode    string
+	loopback bool
 }
 
 // readListeners returns the families that the kernel has, and their listeners.
@@ -34,25 +34,8 @@ func readListeners() (families []family, listeners []listener) {
 
 // listeners is empty if /proc cannot be read: sshd's configuration still protects SSH.
 func (f family) listeners() (found []listener) {
-	file, err := os.Open("/proc/thread-self/net/" + f.sockets)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	lines := bufio.NewScanner(file)
-	for lines.Scan(); lines.Scan(); {
-		const local, state, owner, inode, listening = 1, 3, 7, 9, "0A"
-		// Listeners come first, and a busy host has a great many other sockets.
-		fields := strings.Fields(lines.Text())
-		if len(fields) <= inode || fields[state] != listening {
-			break
-		}
-		_, portText, _ := strings.Cut(fields[local], ":")
-		port, portErr := strconv.ParseUint(portText, 16, 16)
-		uid, uidErr := strconv.ParseUint(fields[owner], 10, 32)
-		if portErr == nil && uidErr == nil {
-			found = append(found, listener{family: f, port: uint16(port), uid: uint32(uid), inode: fields[inode]})
-		}
+	for _, l := range sockets.Read(os.DirFS("/"), f.sockets) {
+		found = append(found, listener{family: f, port: l.At.Port(), uid: l.UID, inode: l.Inode, loopback: l.At.Addr().IsLoopback()})
 	}
 	return found
 }

@@ -17,6 +17,7 @@ const (
 	chainOutput      = "output"
 	chainDelivered   = "delivered"
 	chainAdmin       = "admin-port"
+	chainClosed      = "closed"
 	chainInbound     = "inbound"
 	chainOutbound    = "outbound"
 	chainToInbound   = "to-sidecar-inbound"

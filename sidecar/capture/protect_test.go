@@ -17,8 +17,8 @@ func TestClosedPortsRefuseAndAllElseWorks(t *testing.T) {
 	n.keep(rulesFor(t, everything(80, 443), capture.Settings{})).stop()
 	n.host.Do(func() { programs.Check(t, closure.Restore(stateDir)) })
 	n.expect(n.world, 0, "10.0.0.2:443", "inbound")
-	n.stopSidecar()
 
+	// The listener on the sidecar's port stays, as another account's might.
 	expectClosed := func() {
 		t.Helper()
 		for address, want := range map[string]string{

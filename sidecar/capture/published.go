@@ -18,7 +18,7 @@ type published struct {
 
 func (p *published) ports(listeners []listener, captured []uint16) []uint16 {
 	for _, l := range listeners {
-		if l.uid == 0 {
+		if l.uid == 0 && !l.loopback {
 			p.held = append(p.held, l.port)
 		}
 	}

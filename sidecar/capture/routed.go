@@ -2,6 +2,7 @@ package capture
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -21,6 +22,14 @@ func Follow(last []uint16, group *onboardingv1.Capture, own Settings) []uint16 {
 	// At the limit, ports that have no Service make way.
 	ports := without(slices.Concat(now, without(last, now)), excludedInbound(group, own))
 	return sortedSet(ports[:min(len(ports), maxRouted)])
+}
+
+// ReachesSidecar reports whether every account's calls to all of a range are captured, ports aside.
+func ReachesSidecar(to netip.Prefix, group *onboardingv1.Capture, own Settings) bool {
+	ranges := func(texts []string) []netip.Prefix { return convert(new([]error), texts, netip.ParsePrefix) }
+	covers := func(p netip.Prefix) bool { return p.Bits() <= to.Bits() && p.Overlaps(to) }
+	return len(own.IncludeUsers)+len(own.ExcludeUsers) == 0 && slices.ContainsFunc(ranges(group.GetOutboundRanges()), covers) &&
+		!slices.ContainsFunc(slices.Concat(ranges(group.GetExcludeOutboundRanges()), own.ExcludeOutboundRanges), to.Overlaps)
 }
 
 func excludedInbound(group *onboardingv1.Capture, own Settings) []uint16 {

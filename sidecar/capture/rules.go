@@ -38,6 +38,8 @@ type Host struct {
 	ProxyPorts []uint16
 	// GuardedPort, if set, is Envoy's admin port, which only root, the sidecar and Settings.AdminUsers may dial.
 	GuardedPort uint16
+	// KeepForwards lets other software's port forwards take the sidecar's connections to the application, Docker's too.
+	KeepForwards bool
 	// Routed are captured beside the group's inbound ports. Follow returns them.
 	Routed   []uint16
 	Settings Settings
@@ -82,6 +84,7 @@ type Rules struct {
 	outboundUsers []uint32
 	// publishedPorts are the inbound ports on which no port forward may take the sidecar's connection.
 	publishedPorts []uint16
+	keepForwards   bool
 
 	exemptPorts      []uint16
 	exemptRanges     []netip.Prefix
@@ -115,6 +118,7 @@ func NewRules(group *onboardingv1.Capture, host Host) (Rules, error) {
 	r := Rules{
 		owner:             ownerChain(host.StateDir),
 		guardedPort:       host.GuardedPort,
+		keepForwards:      host.KeepForwards,
 		adminUsers:        users("adminUsers", own.AdminUsers),
 		onlyListed:        group.GetOnlyInboundPorts(),
 		outboundUsers:     users("includeUsers", own.IncludeUsers),

@@ -9,29 +9,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"strconv"
 	"time"
+
+	"mesh.internal/onboarding/sidecar/sockets"
 )
 
 const (
 	readTimeout = 30 * time.Second
 	maxDump     = 512 << 20
+	// maxResource bounds what is in memory at once.
+	maxResource = 32 << 20
 )
 
-// Admin is the number of Envoy's admin port.
-type Admin uint16
+// Admin is Envoy's admin port.
+type Admin struct{ *sockets.Port }
 
-// dial tries both families, since Envoy listens in that of the host's address.
-func (a Admin) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-	for _, loopback := range []string{"127.0.0.1", "::1"} {
-		if conn, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(loopback, strconv.Itoa(int(a)))); err == nil {
-			return conn, nil
-		}
-	}
-	return nil, fmt.Errorf("nothing answers on Envoy's admin port, %d", a)
-}
+// NewAdmin returns the admin port of an Envoy that runs under an account.
+func NewAdmin(port uint16, uid uint32) Admin { return Admin{&sockets.Port{Number: port, UID: uid}} }
 
 func (a Admin) get(ctx context.Context, path string, read func(io.Reader) error) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
@@ -41,7 +36,7 @@ func (a Admin) get(ctx context.Context, path string, read func(io.Reader) error)
 		return err
 	}
 	// A bare transport uses no proxy and follows no redirect.
-	response, err := (&http.Transport{DisableKeepAlives: true, DialContext: a.dial}).RoundTrip(request)
+	response, err := (&http.Transport{DisableKeepAlives: true, DialContext: a.Dial}).RoundTrip(request)
 	if err != nil {
 		return err
 	}
@@ -53,19 +48,25 @@ func (a Admin) get(ctx context.Context, path string, read func(io.Reader) error)
 }
 
 // version changes whenever Envoy accepts listeners from istiod. It is empty if Envoy keeps no such stat.
-func (a Admin) version(ctx context.Context) (version string, err error) {
-	err = a.get(ctx, "/stats?filter=%5Elistener_manager%5C.lds%5C.version$", func(body io.Reader) error {
+func (a Admin) version(ctx context.Context) (string, error) {
+	return a.stats(ctx, "%5Elistener_manager%5C.lds%5C.version$")
+}
+
+// stats returns the text of the few stats that match an escaped pattern.
+func (a Admin) stats(ctx context.Context, filter string) (stats string, err error) {
+	err = a.get(ctx, "/stats?filter="+filter, func(body io.Reader) error {
 		text, err := io.ReadAll(io.LimitReader(body, 1024))
-		version = string(text)
+		stats = string(text)
 		return err
 	})
-	return version, err
+	return stats, err
 }
 
 // eachResource reads {"configs": [...]}, which has no field when there are none.
 func eachResource[T any](ctx context.Context, a Admin, query string, take func(T)) error {
 	return a.get(ctx, "/config_dump?"+query, func(body io.Reader) error {
-		decoder := json.NewDecoder(body)
+		limited := &io.LimitedReader{R: body, N: maxResource}
+		decoder := json.NewDecoder(limited)
 		for _, want := range []json.Token{json.Delim('{'), "configs", json.Delim('[')} {
 			if token, err := decoder.Token(); token == json.Delim('}') {
 				return nil
@@ -79,6 +80,7 @@ func eachResource[T any](ctx context.Context, a Admin, query string, take func(T
 				return err
 			}
 			take(resource)
+			limited.N = maxResource
 		}
 		_, err := decoder.Token()
 		return err

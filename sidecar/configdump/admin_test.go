@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"os"
 	"sync/atomic"
 	"testing"
 )
@@ -28,7 +29,7 @@ func newRecordedEnvoy(t *testing.T, dump string) *recordedEnvoy {
 		fmt.Fprint(w, *e.dump.Load())
 	}))
 	t.Cleanup(server.Close)
-	e.Admin = Admin(netip.MustParseAddrPort(server.Listener.Addr().String()).Port())
+	e.Admin = NewAdmin(netip.MustParseAddrPort(server.Listener.Addr().String()).Port(), uint32(os.Geteuid()))
 	return e
 }
 

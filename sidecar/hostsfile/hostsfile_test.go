@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -19,9 +20,10 @@ import (
 
 	"mesh.internal/onboarding/lab/process"
 	"mesh.internal/onboarding/lab/programs"
+	"mesh.internal/onboarding/sidecar/configdump"
 )
 
-const table = `{"table": {
+const nameTable = `{"table": {
 	"ledger.payments.svc.cluster.local": {"ips": ["fd00::1", "10.96.0.1"], "registry": "Kubernetes"},
 	"ledger.payments.svc.cluster.local.": {"ips": ["10.96.0.1"]},
 	"example.com.svc.cluster.local": {"ips": ["10.96.0.2", "fe80::1%\n1.1.1.1 example.com"]},
@@ -50,8 +52,8 @@ fd00::1 ledger.payments.svc.cluster.local ledger.payments.svc # onboarding-agent
 127.0.0.2 ledger.payments.svc.cluster.local ledger.payments.svc # onboarding-agent
 `,
 	} {
-		records, err := parseTable(strings.NewReader(table), Options{Explicit: explicit, ClusterDomain: "cluster.local", ExtraDomains: []string{"mesh.example.com"}})
-		if got := withBlock(content{own, true}, records).text; err != nil || got != own+begin+tag+"\n"+want+end+tag+"\n" {
+		names, err := parseTable(strings.NewReader(nameTable), Options{Explicit: explicit, ClusterDomain: "cluster.local", ExtraDomains: []string{"mesh.example.com"}})
+		if got := withBlock(content{own, true}, names.records).text; err != nil || got != own+begin+tag+"\n"+want+end+tag+"\n" {
 			t.Errorf("got %v and\n%s", err, got)
 		}
 	}
@@ -59,8 +61,8 @@ fd00::1 ledger.payments.svc.cluster.local ledger.payments.svc # onboarding-agent
 
 func TestShortAndExternalNames(t *testing.T) {
 	options := Options{ClusterDomain: "cluster.local", ShortNames: true}
-	records, err := parseTable(strings.NewReader(table), options)
-	records = options.withExternalNames(records, map[string]string{
+	names, err := parseTable(strings.NewReader(nameTable), options)
+	records := options.withExternalNames(names.records, map[string]string{
 		"books.shop.svc.cluster.local":  "ledger.payments.svc.cluster.local",
 		"api.shop.svc.cluster.local":    "api.example.com",
 		"example.com.svc.cluster.local": "ledger.payments.svc.cluster.local",
@@ -77,9 +79,50 @@ fd00::1 books.shop.svc.cluster.local books.shop.svc books.shop # onboarding-agen
 	}
 }
 
+func TestServiceEntryHosts(t *testing.T) {
+	for name, c := range map[string]struct {
+		options       Options
+		want, warning string
+	}{
+		"are missed under the first defaults": {warning: `api.example.com and 1 more do not match.*defaults: "2"`},
+		"are in a form that Envoy passes over": {
+			options: Options{Protective: true, Allocated: true}, want: "::ffff:240.240.0.1 api.example.com ::ffff:240.240.0.2 db.mesh.example.com",
+		},
+		"never include the plane": {
+			options: Options{Protective: true, Allocated: true, Spared: []string{"api.example.com"}}, want: "::ffff:240.240.0.2 db.mesh.example.com",
+		},
+		"are only those asked for where some accounts are not captured": {
+			options: Options{Protective: true, ExtraDomains: []string{"mesh.example.com"}}, want: "::ffff:240.240.0.2 db.mesh.example.com",
+			warning: "api.example.com do not match.*extraDomains",
+		},
+	} {
+		c.options.ClusterDomain = "cluster.local"
+		names, err := parseTable(strings.NewReader(nameTable), c.options)
+		var got []string
+		for _, r := range names.records {
+			if r.alias == "" {
+				got = append(got, r.ip.String(), r.name)
+			}
+		}
+		warning := c.options.unmatchedWarning(names.unmatched)
+		if err != nil || strings.Join(got, " ") != c.want || (warning == "") != (c.warning == "") || !regexp.MustCompile(c.warning).MatchString(warning) {
+			t.Errorf("%s: got %v, %q and %v", name, got, warning, err)
+		}
+	}
+}
+
+func TestNameThatLeadsToAnotherServiceIsLeftOutOnlyAfterOptingIn(t *testing.T) {
+	for protective, want := range map[bool]int{false: 1, true: 0} {
+		kept, warning := Options{Protective: protective}.withoutShadowed(sample(), []configdump.Shadowed{{Host: sample()[0].name, By: "first", Port: 5432}})
+		if len(kept) != want || !strings.Contains(warning, "port 5432 leads to first") {
+			t.Errorf("got %v and %q", kept, warning)
+		}
+	}
+}
+
 func TestBadTablesAreRefused(t *testing.T) {
 	huge := `{"table": {"a.b.svc.c": {"ips": [` + strings.Repeat(`"10.0.0.1",`, maxRecords) + `"10.0.0.1"]}}}`
-	for text, want := range map[string]string{"<html>": "not a JSON object", table[:200]: "EOF", huge: "narrow it"} {
+	for text, want := range map[string]string{"<html>": "not a JSON object", nameTable[:200]: "EOF", huge: "narrow it"} {
 		if _, err := parseTable(strings.NewReader(text), Options{ClusterDomain: "c"}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -171,16 +214,16 @@ func TestMountedFileAndFullDisk(t *testing.T) {
 
 func TestKeepFollowsTheTableAndOutlastsTheSidecar(t *testing.T) {
 	var served atomic.Value
-	served.Store(table)
+	served.Store(nameTable)
 	sidecar := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, served.Load()) }))
 	defer sidecar.Close()
-	options := Options{Path: t.TempDir() + "/hosts", StatusPort: netip.MustParseAddrPort(sidecar.Listener.Addr().String()).Port()}
+	options := Options{UID: uint32(os.Geteuid()), Path: t.TempDir() + "/hosts", StatusPort: netip.MustParseAddrPort(sidecar.Listener.Addr().String()).Port()}
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
 	running.Go(func() {
-		Keep(ctx, options, func(err error) {
+		Keep(ctx, options, func(_ []string, err error) {
 			if err != nil {
 				t.Error(err)
 			}
@@ -196,7 +239,7 @@ func TestKeepFollowsTheTableAndOutlastsTheSidecar(t *testing.T) {
 		}))
 	}
 	await("10.96.0.1 ledger")
-	served.Store(strings.ReplaceAll(table, "10.96.0.1", "10.96.0.9"))
+	served.Store(strings.ReplaceAll(nameTable, "10.96.0.1", "10.96.0.9"))
 	await("10.96.0.9 ledger")
 	sidecar.Close()
 	programs.Check(t, os.WriteFile(options.Path, []byte(own), 0o644))

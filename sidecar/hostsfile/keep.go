@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"mesh.internal/onboarding/sidecar/configdump"
@@ -30,6 +31,8 @@ type Options struct {
 	StatusPort uint16
 	// AdminPort is where Envoy serves its routes, which alone know ExternalName Services.
 	AdminPort uint16
+	// UID is the sidecar's account. No other is believed.
+	UID uint32
 	// ShortNames adds NAME.NAMESPACE for each Service.
 	ShortNames bool
 	// Explicit points every name at 127.0.0.2, where a Sidecar resource binds egress.
@@ -38,35 +41,52 @@ type Options struct {
 	ClusterDomain string
 	// ExtraDomains are other domains whose names belong to the mesh.
 	ExtraDomains []string
+	// Allocated adds every ServiceEntry host for which istiod has made up an address, as DNS capture does for a pod.
+	Allocated bool
+	// Spared are the names that the agent needs to run the sidecar, which must not depend on it.
+	Spared []string
+	// Protective keeps Envoy from resolving a name to a made-up address, and leaves out a name that leads to another Service.
+	Protective bool
 }
 
 // Environment returns the variables that make a sidecar fetch the name table.
 // They also start its DNS server, which the host does not use. Sidecars that
 // share a network namespace differ in status port, so each gets its own address.
-func Environment(statusPort uint16) map[string]string {
+// Without allocate, istiod matches ServiceEntries as it does for a pod with no DNS capture.
+func Environment(statusPort uint16, allocate bool) map[string]string {
 	address := "127.0.0.1:15053"
 	if statusPort != defaultStatusPort {
 		address = fmt.Sprintf("127.53.%d.%d:15053", statusPort>>8, statusPort&0xff)
 	}
-	return map[string]string{"ISTIO_META_DNS_CAPTURE": "true", "DNS_PROXY_ADDR": address}
+	env := map[string]string{"ISTIO_META_DNS_CAPTURE": "true", "DNS_PROXY_ADDR": address}
+	if !allocate {
+		// pilot-agent reads the first variable, and istiod the metadata, which this one overrides.
+		env["ISTIO_METAJSON_DNS"] = `{"DNS_CAPTURE":"false"}`
+	}
+	return env
 }
 
 // Keep follows the sidecar's name table until ctx ends, and leaves the block in
 // place. While the sidecar is down the last names stay. It reports the first
-// outcome and each change, nil meaning that the block is current.
-func Keep(ctx context.Context, options Options, report func(error)) {
+// outcome and each change. A nil error means that the block is current.
+func Keep(ctx context.Context, options Options, report func(warnings []string, err error)) {
 	options.ClusterDomain = cmp.Or(options.ClusterDomain, "cluster.local")
 	var names []record
+	var warnings []string
 	known, last, began := false, "", time.Now()
-	aliases := &configdump.Aliases{Admin: configdump.Admin(options.AdminPort), Suffix: ".svc." + options.ClusterDomain}
+	aliases := &configdump.Aliases{Admin: configdump.NewAdmin(options.AdminPort, options.UID), Suffix: ".svc." + options.ClusterDomain}
+	shared := &configdump.SharedPorts{Admin: aliases.Admin}
 	for interval := firstInterval; ; {
 		start := time.Now()
-		fetched, err := fetch(ctx, options, aliases)
+		fetched, err := fetch(ctx, options)
+		if err == nil {
+			names, warnings = options.complete(ctx, fetched, aliases, shared)
+		}
 		if ctx.Err() != nil {
 			return
 		}
 		if err == nil {
-			names, known = fetched, true
+			known = true
 		} else if errors.Is(err, errNoTable) && (known || time.Since(began) < firstTimeout) {
 			err = nil
 		}
@@ -76,9 +96,9 @@ func Keep(ctx context.Context, options Options, report func(error)) {
 		}
 		if known || err != nil {
 			interval = min(max(100*time.Since(start), minInterval), maxInterval)
-			if outcome := fmt.Sprint(err); outcome != last {
+			if outcome := fmt.Sprint(warnings, err); outcome != last {
 				last = outcome
-				report(err)
+				report(warnings, err)
 			}
 		}
 		select {
@@ -87,6 +107,20 @@ func Keep(ctx context.Context, options Options, report func(error)) {
 		case <-time.After(interval):
 		}
 	}
+}
+
+// complete corrects a table by what Envoy alone knows.
+func (o Options) complete(ctx context.Context, names table, aliases *configdump.Aliases, shared *configdump.SharedPorts) ([]record, []string) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	records, sharing := names.records, ""
+	if o.Explicit {
+		// An Envoy that does not answer carries no call, and the last list stands.
+		shadowed, _ := shared.Shadowed(ctx)
+		records, sharing = o.withoutShadowed(records, shadowed)
+	}
+	warnings := slices.DeleteFunc([]string{sharing, o.unmatchedWarning(names.unmatched)}, func(w string) bool { return w == "" })
+	return o.withExternalNames(records, aliases.Targets(ctx)), warnings
 }
 
 // Remove takes the block out, and leaves the rest as it was.

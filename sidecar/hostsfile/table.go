@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"mesh.internal/onboarding/sidecar/configdump"
+	"mesh.internal/onboarding/sidecar/sockets"
 )
 
 const (
@@ -38,27 +38,36 @@ type record struct {
 	name, alias, short string
 }
 
-func fetch(ctx context.Context, options Options, aliases *configdump.Aliases) ([]record, error) {
+// table is what the block should hold.
+type table struct {
+	records []record
+	// unmatched are ServiceEntry hosts whose made-up addresses it lacks.
+	unmatched []string
+}
+
+func fetch(ctx context.Context, options Options) (table, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/debug/ndsz", options.StatusPort), nil)
 	if err != nil {
-		return nil, err
+		return table{}, err
 	}
+	// The owner is checked each time, since this goes on while the sidecar is down.
+	port := &sockets.Port{Number: options.StatusPort, UID: options.UID}
 	// A bare transport uses no proxy and follows no redirect.
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	response, err := (&http.Transport{DisableKeepAlives: true, DialContext: port.Dial}).RoundTrip(request)
 	if err != nil {
-		return nil, errNoTable
+		return table{}, errNoTable
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, errNoTable
+		return table{}, errNoTable
 	}
-	records, err := parseTable(io.LimitReader(response.Body, maxTable), options)
+	names, err := parseTable(io.LimitReader(response.Body, maxTable), options)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the sidecar's name table, so the hosts file keeps its last names: %w", err)
+		return table{}, fmt.Errorf("cannot read the sidecar's name table, so the hosts file keeps its last names: %w", err)
 	}
-	return options.withExternalNames(records, aliases.Targets(ctx)), nil
+	return names, nil
 }
 
 // withExternalNames gives each ExternalName Service the addresses of its target, as far as the block has room.
@@ -79,9 +88,11 @@ func (o Options) withExternalNames(records []record, targets map[string]string) 
 }
 
 // parseTable reads {"table": {NAME: {"ips": [...]}}} one name at a time, since a large mesh has many.
-func parseTable(text io.Reader, options Options) (records []record, err error) {
+func parseTable(text io.Reader, options Options) (table, error) {
+	var records []record
+	var unmatched []string
 	decoder := json.NewDecoder(text)
-	err = eachField(decoder, func(field string) error {
+	err := eachField(decoder, func(field string) error {
 		if field != "table" {
 			return decoder.Decode(new(json.RawMessage))
 		}
@@ -92,14 +103,18 @@ func parseTable(text io.Reader, options Options) (records []record, err error) {
 			if err := decoder.Decode(&entry); err != nil {
 				return err
 			}
-			if records = append(records, options.records(name, entry.IPs)...); len(records) > maxRecords {
+			taken := options.records(name, entry.IPs)
+			if len(taken) == 0 && slices.ContainsFunc(entry.IPs, allocated) && hostName.MatchString(name) && !slices.Contains(options.Spared, name) {
+				unmatched = append(unmatched, name)
+			}
+			if records = append(records, taken...); len(records) > maxRecords {
 				return fmt.Errorf("it has more than %d addresses; narrow it with the egress hosts of a Sidecar resource", maxRecords)
 			}
 			return nil
 		})
 	})
 	slices.SortFunc(records, func(a, b record) int { return cmp.Or(strings.Compare(a.name, b.name), a.ip.Compare(b.ip)) })
-	return slices.Compact(records), err
+	return table{slices.Compact(records), unmatched}, err
 }
 
 func eachField(decoder *json.Decoder, read func(name string) error) error {
@@ -118,33 +133,4 @@ func eachField(decoder *json.Decoder, read func(name string) error) error {
 	}
 	_, err := decoder.Token()
 	return err
-}
-
-// records takes only names that cannot mean anything outside the mesh. Service
-// "example" of namespace "com" must not become example.com unless the group
-// asks, and a ServiceEntry for a public name must not tie that name to the sidecar.
-func (o Options) records(name string, ips []netip.Addr) (records []record) {
-	within := func(domain string) bool { return strings.HasSuffix("."+name, "."+domain) }
-	alias, short := "", ""
-	switch {
-	case len(name) > 253 || !hostName.MatchString(name):
-		return nil
-	case within("svc." + o.ClusterDomain):
-		alias = strings.TrimSuffix(name, "."+o.ClusterDomain)
-		if o.ShortNames {
-			short = strings.TrimSuffix(alias, ".svc")
-		}
-	case !within("svc.clusterset.local") && !slices.ContainsFunc(o.ExtraDomains, within):
-		return nil
-	}
-	if o.Explicit {
-		ips = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 2})}
-	}
-	for _, ip := range ips {
-		// A zone is free text.
-		if ip.IsValid() && ip.Zone() == "" {
-			records = append(records, record{ip, name, alias, short})
-		}
-	}
-	return records
 }

@@ -18,8 +18,6 @@ import (
 const (
 	childFirstBackoff = 100 * time.Millisecond
 	childMaxBackoff   = 30 * time.Second
-	// childStopTimeout is the longest drain, as in the sidecar's unit.
-	childStopTimeout = 90 * time.Second
 	// adoptedPoll is how often to look at a sidecar that an earlier agent started, whose exit no wait can tell.
 	adoptedPoll = 250 * time.Millisecond
 )
@@ -53,7 +51,7 @@ func (c Child) Supervise(ctx context.Context, launch Launch, observe func(Proces
 		if process.PID != 0 {
 			observe(process)
 			c.awaitExit(ctx, process.PID, adoptedPoll)
-			failure = errors.New("the sidecar exited")
+			failure = &Exit{Status: "exited", Output: c.Output(ctx, launch, process.Started)}
 		} else {
 			process, failure = c.run(ctx, launch, observe)
 		}
@@ -92,7 +90,7 @@ func (c Child) run(ctx context.Context, launch Launch, observe func(Process)) (P
 	case <-ctx.Done():
 		return process, ctx.Err()
 	case err := <-exited:
-		return process, fmt.Errorf("the sidecar ended with %w", cmp.Or(err, errors.New("exit status 0")))
+		return process, &Exit{Status: fmt.Sprint("ended with ", cmp.Or(err, errors.New("exit status 0"))), Output: c.Output(ctx, launch, started)}
 	}
 }
 
@@ -118,7 +116,7 @@ func start(cmd *exec.Cmd, launch Launch) error {
 }
 
 // Stop implements Runner.
-func (c Child) Stop(ctx context.Context) error {
+func (c Child) Stop(ctx context.Context, timeout time.Duration) error {
 	process, err := c.find()
 	if process.PID == 0 {
 		return err
@@ -127,13 +125,21 @@ func (c Child) Stop(ctx context.Context) error {
 	if err := syscall.Kill(process.PID, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
 		return fmt.Errorf("cannot stop the sidecar: %w", err)
 	}
-	draining, cancel := context.WithTimeout(ctx, childStopTimeout)
+	draining, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if c.awaitExit(draining, process.PID, 5*time.Millisecond); ctx.Err() == nil {
 		killGroup(process.PID)
 		c.awaitExit(ctx, process.PID, 5*time.Millisecond)
 	}
 	return ctx.Err()
+}
+
+// Kill implements Runner.
+func (c Child) Kill(_ context.Context, pid int) error {
+	if c.is(pid) {
+		killGroup(pid)
+	}
+	return nil
 }
 
 func (c Child) awaitExit(ctx context.Context, pid int, poll time.Duration) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/output"
 )
 
 // Launch is how to start the sidecar.
@@ -20,7 +21,12 @@ type Launch struct {
 	// The files for the sidecar's output. Empty means the agent's own, or the journal.
 	Stdout string `json:"stdout,omitempty"`
 	Stderr string `json:"stderr,omitempty"`
+	// StopTimeout is the longest drain.
+	StopTimeout time.Duration `json:"-"`
 }
+
+// DefaultStopTimeout is the longest drain unless the proxy config asks for more. The sidecar's unit has the same.
+const DefaultStopTimeout = 90 * time.Second
 
 // Process is the state of the sidecar's process.
 type Process struct {
@@ -41,5 +47,10 @@ type Runner interface {
 	Supervise(ctx context.Context, launch Launch, observe func(Process)) error
 	// Stop asks the sidecar to drain and waits for it to exit. It is called
 	// only while Supervise is not running, and succeeds if there is no sidecar.
-	Stop(ctx context.Context) error
+	// After the timeout, which is that of the Launch, it kills the sidecar.
+	Stop(ctx context.Context, timeout time.Duration) error
+	// Kill ends a sidecar at once, if it is still that process. Supervise then starts another.
+	Kill(ctx context.Context, pid int) error
+	// Output returns the end of what the sidecar has written since it was started.
+	Output(ctx context.Context, launch Launch, started time.Time) output.Lines
 }

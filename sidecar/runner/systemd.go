@@ -8,10 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
-	"unicode"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	"github.com/google/renameio/v2"
@@ -22,10 +20,11 @@ import (
 const (
 	// launchFile carries the Launch to the unit, so that nothing from the plane is ever parsed by systemd.
 	launchFile = "/run/onboarding-agent/sidecar.json"
-	outputFile = "/run/systemd/system/" + systemd.SidecarUnit + ".d/50-output.conf"
 
 	unitPoll       = 100 * time.Millisecond
 	unitMaxBackoff = 30 * time.Second
+	// lastWords is how long the last lines of a sidecar take to reach the journal.
+	lastWords = 200 * time.Millisecond
 )
 
 // Systemd runs the sidecar as onboarding-sidecar.service. systemd restarts it
@@ -43,8 +42,8 @@ func (Systemd) Running(ctx context.Context) (bool, error) {
 }
 
 // Supervise implements Runner.
-func (Systemd) Supervise(ctx context.Context, launch Launch, observe func(Process)) error {
-	if err := errors.Join(writeLaunch(launch), redirectOutput(ctx, launch)); err != nil {
+func (s Systemd) Supervise(ctx context.Context, launch Launch, observe func(Process)) error {
+	if err := errors.Join(writeLaunch(launch), writeDropIn(ctx, launch)); err != nil {
 		return err
 	}
 	var backoff time.Duration
@@ -66,7 +65,8 @@ func (Systemd) Supervise(ctx context.Context, launch Launch, observe func(Proces
 			continue
 		}
 		if exited {
-			observe(Process{Failure: fmt.Errorf("the sidecar %s; see `journalctl -u %s`", unit.lastExit, systemd.SidecarUnit)})
+			pauseFor(ctx, lastWords)
+			observe(Process{Failure: &Exit{Status: unit.lastExit, Output: s.Output(ctx, launch, unit.process.Started)}})
 			exited = false
 		}
 		if unit.busy {
@@ -85,8 +85,18 @@ func (Systemd) Supervise(ctx context.Context, launch Launch, observe func(Proces
 	return nil
 }
 
-// Stop implements Runner.
-func (Systemd) Stop(ctx context.Context) error {
+// Kill implements Runner.
+func (Systemd) Kill(ctx context.Context, pid int) error {
+	if unit, err := readUnit(ctx); err != nil || unit.process.PID != pid {
+		return err
+	}
+	return systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
+		return conn.KillUnitWithTarget(ctx, systemd.SidecarUnit, dbus.All, int32(syscall.SIGKILL))
+	})
+}
+
+// Stop implements Runner. The unit has the timeout already.
+func (Systemd) Stop(ctx context.Context, _ time.Duration) error {
 	err := systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		// The sidecar is ordered to stop after the agent, which may itself be stopping and waiting here.
 		_, err := conn.StopUnitContext(ctx, systemd.SidecarUnit, "ignore-dependencies", nil)
@@ -186,54 +196,4 @@ func writeLaunch(launch Launch) error {
 		return fmt.Errorf("cannot write the sidecar's launch file: %w", err)
 	}
 	return nil
-}
-
-// redirectOutput has systemd open the sidecar's output files, which the sandbox puts out of the sidecar's reach.
-func redirectOutput(ctx context.Context, launch Launch) error {
-	want, err := outputDropIn(launch)
-	if err != nil {
-		return err
-	}
-	if have, _ := os.ReadFile(outputFile); string(have) == want {
-		return nil
-	}
-	err = os.MkdirAll(filepath.Dir(outputFile), 0o755) //nolint:gosec // Unit files are public.
-	if err == nil {
-		err = renameio.WriteFile(outputFile, []byte(want), 0o644, renameio.WithTempDir(filepath.Dir(outputFile)))
-	}
-	if err != nil {
-		return fmt.Errorf("cannot redirect the sidecar's output: %w", err)
-	}
-	return systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error { return conn.ReloadContext(ctx) })
-}
-
-func outputDropIn(launch Launch) (string, error) {
-	var settings strings.Builder
-	for _, stream := range []struct{ key, file string }{{"StandardOutput", launch.Stdout}, {"StandardError", launch.Stderr}} {
-		if stream.file == "" || stream.file == "/dev/stdout" || stream.file == "/dev/stderr" {
-			continue
-		}
-		file, err := filepath.Abs(stream.file)
-		if err != nil || strings.ContainsFunc(file, unicode.IsControl) || strings.TrimRight(file, `\ `) != file {
-			return "", fmt.Errorf("cannot send the sidecar's output to %q: a unit file cannot hold that name; choose another", stream.file)
-		}
-		if !rootsOwn(filepath.Dir(file)) {
-			return "", fmt.Errorf("cannot send the sidecar's output to %q: another account could put a link there, which systemd would follow; choose a directory of root's", file)
-		}
-		settings.WriteString(stream.key + "=append:" + strings.ReplaceAll(file, "%", "%%") + "\n")
-	}
-	if settings.Len() == 0 {
-		return "", nil
-	}
-	// Standard error would otherwise follow standard output into its file.
-	return "[Service]\nStandardError=journal\n" + settings.String(), nil
-}
-
-// rootsOwn reports whether root owns a directory and those above it, and not everyone may write them.
-func rootsOwn(dir string) bool {
-	var stat syscall.Stat_t
-	if syscall.Stat(dir, &stat) == nil && (stat.Uid != 0 || stat.Mode&0o002 != 0) {
-		return false
-	}
-	return dir == "/" || rootsOwn(filepath.Dir(dir))
 }

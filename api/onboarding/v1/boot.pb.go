@@ -88,7 +88,9 @@ type BootConfig struct {
 	// How long a withdrawal takes to reach every caller.
 	PropagationDelay *durationpb.Duration `protobuf:"bytes,5,opt,name=propagation_delay,json=propagationDelay,proto3" json:"propagation_delay,omitempty"`
 	// The hosts file also gets NAME.NAMESPACE for each Service.
-	ShortNames    bool `protobuf:"varint,6,opt,name=short_names,json=shortNames,proto3" json:"short_names,omitempty"`
+	ShortNames bool `protobuf:"varint,6,opt,name=short_names,json=shortNames,proto3" json:"short_names,omitempty"`
+	// The group's pods would capture DNS, and so resolve ServiceEntry hosts to the addresses that istiod allocates.
+	DnsCapture    bool `protobuf:"varint,7,opt,name=dns_capture,json=dnsCapture,proto3" json:"dns_capture,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +163,13 @@ func (x *BootConfig) GetPropagationDelay() *durationpb.Duration {
 func (x *BootConfig) GetShortNames() bool {
 	if x != nil {
 		return x.ShortNames
+	}
+	return false
+}
+
+func (x *BootConfig) GetDnsCapture() bool {
+	if x != nil {
+		return x.DnsCapture
 	}
 	return false
 }
@@ -953,7 +962,7 @@ var File_onboarding_v1_boot_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\n" +
-	"\x18onboarding/v1/boot.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa4\x02\n" +
+	"\x18onboarding/v1/boot.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc5\x02\n" +
 	"\n" +
 	"BootConfig\x120\n" +
 	"\asidecar\x18\x01 \x01(\v2\x16.onboarding.v1.SidecarR\asidecar\x12\x1d\n" +
@@ -963,7 +972,9 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\acapture\x18\x04 \x01(\v2\x16.onboarding.v1.CaptureR\acapture\x12F\n" +
 	"\x11propagation_delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x10propagationDelay\x12\x1f\n" +
 	"\vshort_names\x18\x06 \x01(\bR\n" +
-	"shortNames\"\xf1\x04\n" +
+	"shortNames\x12\x1f\n" +
+	"\vdns_capture\x18\a \x01(\bR\n" +
+	"dnsCapture\"\xf1\x04\n" +
 	"\aSidecar\x120\n" +
 	"\apackage\x18\x01 \x01(\v2\x16.onboarding.v1.PackageR\apackage\x12'\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x13.onboarding.v1.ModeR\x04mode\x12\x1a\n" +

@@ -1,0 +1,135 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"mesh.internal/onboarding/agent/inbound"
+	"mesh.internal/onboarding/agent/lifecycle"
+	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/sidecar/capture"
+	"mesh.internal/onboarding/sidecar/sockets"
+)
+
+const (
+	inboundTask = "inbound"
+	// The application's sockets are looked at more often while the host waits for them.
+	inboundInterval, inboundRetry = 5 * time.Second, time.Second
+)
+
+// inboundState is what was last seen of the application's sockets.
+type inboundState struct {
+	finding inbound.Finding
+	// misplaced says why the probe fails, if the sockets explain that.
+	misplaced string
+	// passing says that the look was made while the probe passed.
+	passing bool
+}
+
+func (w *Workload) path() inbound.Path {
+	active := w.boot.Active
+	if active == nil {
+		return inbound.Path{}
+	}
+	path := inbound.Path{Sidecar: active.Sidecar(), Envoy: w.sidecar.State().Inbound}
+	path.Address, _ = netip.ParseAddr(cmp.Or(active.Local.Address, active.Sidecar().GetAddress()))
+	for _, port := range active.Config.GetCapture().GetRoutedPorts() {
+		path.Routed = append(path.Routed, uint16(port)) //nolint:gosec // The boot config has been checked.
+	}
+	if w.capture.inbound != nil {
+		path.Captured = w.capture.inbound.Ports
+	}
+	return path
+}
+
+func dialerFor(target inbound.Target) *net.Dialer {
+	if target.Passthrough {
+		return capture.DialerAsSidecar(target.At.Addr())
+	}
+	return capture.Dialer()
+}
+
+// keepInbound watches the application's sockets from the probe's first verdict on.
+func (w *Workload) keepInbound() {
+	if w.probe.verdict == nil || w.boot.Active == nil {
+		w.tasks.End(inboundTask)
+		return
+	}
+	path, passing, probed := w.path(), w.probe.verdict.Passing, w.probeTarget().At
+	app := inbound.Application{Passing: passing && w.boot.Active.Config.GetProbe() != nil, Probed: probed}
+	key := fmt.Sprint(w.machine.Run, path.Address, path.Routed, path.Captured, path.Envoy, passing, app.Passing, probed)
+	w.tasks.Keep(inboundTask, key, func(ctx context.Context, post task.Post) {
+		var last *inboundState
+		for pause := time.Duration(0); task.Sleep(ctx, pause); {
+			now := inboundState{passing: passing}
+			now.finding, now.misplaced = lookAtSockets(ctx, path, app)
+			if last == nil || *last != now {
+				last = &now
+				post(func() { w.inbound = now })
+			}
+			if pause = inboundInterval; now.finding.Total {
+				pause = inboundRetry
+			}
+		}
+	})
+}
+
+func lookAtSockets(ctx context.Context, path inbound.Path, app inbound.Application) (finding inbound.Finding, misplaced string) {
+	ctx, cancel := context.WithTimeout(ctx, inboundRetry)
+	defer cancel()
+	app.Listeners = sockets.All(os.DirFS("/"))
+	app.Answers = func(target inbound.Target) bool {
+		conn, err := dialerFor(target).DialContext(ctx, "tcp", target.At.String())
+		return err == nil && conn.Close() == nil
+	}
+	if !app.Passing && app.Probed.IsValid() {
+		misplaced = inbound.Misplaced(app.Probed, app.Listeners)
+	}
+	return path.CheckApplication(app), misplaced
+}
+
+// findings returns what keeps requests from Envoy, and from the application.
+func (w *Workload) findings() (envoy, application inbound.Finding) {
+	switch readiness := w.sidecar.State().Readiness; {
+	case readiness == nil:
+	case readiness.Ready:
+		envoy = w.path().CheckEnvoy("")
+	// A starting Envoy has no listeners yet, and what else it rejects is a better reason than their absence.
+	case inbound.NeedsSidecarResource(readiness.Rejected):
+		envoy = w.path().CheckEnvoy(readiness.Rejected)
+	}
+	if w.inbound.passing && w.probe.passing() {
+		application = w.inbound.finding
+	}
+	return envoy, application
+}
+
+// inboundFacts counts a finding against a host with the first defaults only if it is unhealthy anyway.
+func (w *Workload) inboundFacts() (facts lifecycle.Inbound) {
+	envoy, application := w.findings()
+	readiness, strict := w.sidecar.State().Readiness, w.Protective()
+	if envoy.Total && (strict || !readiness.Ready) {
+		facts.NoListener = envoy.Message
+	}
+	if application.Total && strict {
+		facts.Unreachable = application.Message
+	}
+	facts.Pending = strict && w.probe.passing() && !w.inbound.passing
+	return facts
+}
+
+// inboundWarnings returns the findings that leave the host serving.
+func (w *Workload) inboundWarnings() (warnings []string) {
+	envoy, application := w.findings()
+	for _, finding := range []inbound.Finding{envoy, application} {
+		if finding.Message != "" && w.Healthy() {
+			warnings = append(warnings, finding.Message)
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,55 @@
+package sockets
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync/atomic"
+)
+
+// Port is a loopback port on which one account should listen. Any account may bind a free
+// port, or the same port in the other IP family, and the agent must not take its word for the sidecar's.
+type Port struct {
+	Number uint16
+	UID    uint32
+	// checked saves reading the kernel's tables at each dial. It holds until a dial fails.
+	checked atomic.Pointer[netip.AddrPort]
+}
+
+// Dial connects to the port in whichever IP family the account listens. It has the signature that http.Transport asks for.
+func (p *Port) Dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	if at := p.checked.Load(); at != nil {
+		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.String()); err == nil || ctx.Err() != nil {
+			return conn, err
+		}
+		p.checked.Store(nil)
+	}
+	listeners := All(os.DirFS("/"))
+	for _, loopback := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
+		at := netip.AddrPortFrom(loopback, p.Number)
+		if !ownedBy(p.UID, at, listeners) {
+			continue
+		}
+		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.String()); err == nil {
+			p.checked.Store(&at)
+			return conn, nil
+		}
+	}
+	return nil, fmt.Errorf("the sidecar does not listen on port %d", p.Number)
+}
+
+func ownedBy(uid uint32, at netip.AddrPort, listeners []Listener) (owned bool) {
+	for _, l := range listeners {
+		switch {
+		case !l.Accepts(at):
+		case l.UID == uid:
+			owned = true
+		// A socket on :: may be for IPv6 alone, and is so if the account has the port in IPv4.
+		case l.At.Addr().Is4() == at.Addr().Is4():
+			return false
+		}
+	}
+	return owned
+}
