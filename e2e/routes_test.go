@@ -207,3 +207,21 @@ func TestMissingServiceAccountIsTheHostsReason(t *testing.T) {
 	m.Apply(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: wbe}}`)
 	host.AwaitServing()
 }
+
+func TestRevisionLabelOfTheWorkloadsHidesNoEntryFromIstiod(t *testing.T) {
+	m := newMesh(t)
+	m.AddService("web")
+	m.Apply(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: web}}
+---
+apiVersion: networking.istio.io/v1
+kind: WorkloadGroup
+metadata: {name: web, labels: {istio.io/rev: default}}
+spec: {metadata: {labels: {app: web, istio.io/rev: prod}}, template: {serviceAccount: web}}`)
+	host := joinWitness(t, m, m.StartPlane(lab.PlaneOptions{}).Token("web"), 1, nil)
+	m.Eventually("istiod to route to the host", func() error {
+		if len(portsByIstiod(t, m, host.Address)) == 0 {
+			return fmt.Errorf("it does not know the entry, whose labels are %v", m.Entries()[0].Labels)
+		}
+		return nil
+	})
+}

@@ -95,6 +95,8 @@ func (r *Registry) own(record, owner client.Object, group string, labels map[str
 	record.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(owner, kind)})
 	all := map[string]string{kube.GroupLabel: naming.LabelValue(group)}
 	maps.Copy(all, labels)
+	// istiod ignores an object with this label unless the value is exactly its revision, which a tag never is.
+	delete(all, "istio.io/rev")
 	record.SetLabels(all)
 	return nil
 }
