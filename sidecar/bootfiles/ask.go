@@ -48,7 +48,7 @@ func (w *watcher) ask(ctx context.Context) error {
 	}
 	// Any answer shows that a worker runs. Its status is that of pilot-agent again.
 	if _, _, err := askReady(ctx, w.health); err != nil {
-		return silence{"Envoy", w.healthPort()}
+		return silence{"Envoy", w.health.Number}
 	}
 	return nil
 }
@@ -68,12 +68,7 @@ func (w *watcher) healthPort() uint16 {
 func askReady(ctx context.Context, port *sockets.Port) (status int, body string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/healthz/ready", port.Number), nil)
-	if err != nil {
-		return 0, "", err
-	}
-	// A bare transport uses no proxy and follows no redirect.
-	response, err := (&http.Transport{DisableKeepAlives: true, DialContext: port.Dial}).RoundTrip(request)
+	response, err := port.Get(ctx, "/healthz/ready")
 	if err != nil {
 		return 0, "", err
 	}

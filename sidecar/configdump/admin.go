@@ -31,12 +31,7 @@ func NewAdmin(port uint16, uid uint32) Admin { return Admin{&sockets.Port{Number
 func (a Admin) get(ctx context.Context, path string, read func(io.Reader) error) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost"+path, nil)
-	if err != nil {
-		return err
-	}
-	// A bare transport uses no proxy and follows no redirect.
-	response, err := (&http.Transport{DisableKeepAlives: true, DialContext: a.Dial}).RoundTrip(request)
+	response, err := a.Get(ctx, path)
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func (o Options) records(name string, ips []netip.Addr) (records []record) {
 	}
 	for _, ip := range ips {
 		// Envoy reads this file too, and must find the real server. It asks for IPv4 alone and
-		// passes over a line in IPv6 form, which glibc, Go and Java read as the IPv4 address.
+		// passes over a line in IPv6 form, which glibc reads as the IPv4 address.
 		if outside && o.Protective && ip.Is4() {
 			ip = netip.AddrFrom16(ip.As16())
 		}

@@ -48,14 +48,9 @@ type table struct {
 func fetch(ctx context.Context, options Options) (table, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/debug/ndsz", options.StatusPort), nil)
-	if err != nil {
-		return table{}, err
-	}
 	// The owner is checked each time, since this goes on while the sidecar is down.
 	port := &sockets.Port{Number: options.StatusPort, UID: options.UID}
-	// A bare transport uses no proxy and follows no redirect.
-	response, err := (&http.Transport{DisableKeepAlives: true, DialContext: port.Dial}).RoundTrip(request)
+	response, err := port.Get(ctx, "/debug/ndsz")
 	if err != nil {
 		return table{}, errNoTable
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"sync/atomic"
@@ -18,8 +19,17 @@ type Port struct {
 	checked atomic.Pointer[netip.AddrPort]
 }
 
-// Dial connects to the port in whichever IP family the account listens. It has the signature that http.Transport asks for.
-func (p *Port) Dial(ctx context.Context, _, _ string) (net.Conn, error) {
+// Get makes one request, on a new connection. It uses no proxy and follows no redirect.
+func (p *Port) Get(ctx context.Context, path string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d%s", p.Number, path), nil)
+	if err != nil {
+		return nil, err
+	}
+	return (&http.Transport{DisableKeepAlives: true, DialContext: p.dial}).RoundTrip(request)
+}
+
+// dial connects to the port in whichever IP family the account listens.
+func (p *Port) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	if at := p.checked.Load(); at != nil {
 		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.String()); err == nil || ctx.Err() != nil {
 			return conn, err
