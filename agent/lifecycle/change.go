@@ -83,7 +83,7 @@ func (m *Machine) candidate(f Facts) *state.Deployment {
 
 func (m *Machine) staged(f Facts) string {
 	generation := m.candidate(f).Sidecar().GetGeneration()
-	if m.Sidecars.Active == nil || m.Sidecars.Trial != nil || f.CannotSave || generation == m.Sidecars.Active.Sidecar().GetGeneration() {
+	if m.Sidecars.Active == nil || m.Sidecars.Trial != nil || f.DiskProblem != "" || generation == m.Sidecars.Active.Sidecar().GetGeneration() {
 		return ""
 	}
 	return generation
@@ -106,7 +106,7 @@ func (m *Machine) change(f Facts) *state.Sidecars {
 		return nil
 	case m.trial.failure != "":
 		return m.undo()
-	case m.hasCallers && (!f.Connected || f.CannotSave):
+	case m.hasCallers && (!f.Connected || f.DiskProblem != ""):
 		return nil
 	}
 	if staged := m.staged(f); staged != "" && staged == f.Permit.GetGeneration() {

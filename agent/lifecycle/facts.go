@@ -17,9 +17,8 @@ type Facts struct {
 	Barred  bool
 	Cordons []string
 	Local   *bootfiles.Local
-	// CannotSave holds back any change that a crash could make the host forget.
-	CannotSave bool
-	// DiskProblem says what is wrong with the disk, which may be why the sidecar fails.
+	// DiskProblem says why the state cannot be stored. It holds back any change that
+	// a crash could make the host forget, and may be why the sidecar fails.
 	DiskProblem string
 	// RestartRejecting allows a restart of a sidecar that is not ready because Envoy rejects its configuration.
 	RestartRejecting bool

@@ -194,17 +194,17 @@ func (m *Machine) followCallers(f Facts) {
 	if m.withdrawnAt.IsZero() {
 		m.withdrawnAt = f.Now
 	}
-	if m.hasCallers && m.passed(f, m.withdrawnAt, m.Config(f).GetPropagationDelay().AsDuration()) {
+	if m.hasCallers && m.passed(f, m.withdrawnAt, m.Config(f.Offer).GetPropagationDelay().AsDuration()) {
 		m.hasCallers = false
 	}
 }
 
 // Config returns the boot config in use, or on a host that has none yet the one on offer.
-func (m *Machine) Config(f Facts) *onboardingv1.BootConfig {
+func (m *Machine) Config(offer *onboardingv1.BootConfig) *onboardingv1.BootConfig {
 	if active := m.Sidecars.Active; active != nil {
 		return active.Config.BootConfig
 	}
-	return f.Offer
+	return offer
 }
 
 // passed reports whether a time has run out, and otherwise asks to be woken when it does.

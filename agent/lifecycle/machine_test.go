@@ -121,7 +121,7 @@ func TestChangeWaitsForAPermitThePlaneAndTheDisk(t *testing.T) {
 		"no permit":          func(f *lifecycle.Facts) { f.Permit = nil },
 		"another's permit":   func(f *lifecycle.Facts) { f.Permit = permit("3") },
 		"no link":            func(f *lifecycle.Facts) { f.Connected = false },
-		"a full disk":        func(f *lifecycle.Facts) { f.CannotSave = true },
+		"a full disk":        func(f *lifecycle.Facts) { f.DiskProblem = "no space left" },
 		"a failed download":  func(f *lifecycle.Facts) { f.Binaries["2"] = lifecycle.Binary{Problem: "wrong digest"} },
 		"a running download": func(f *lifecycle.Facts) { delete(f.Binaries, "2") },
 	} {

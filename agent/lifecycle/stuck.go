@@ -3,7 +3,7 @@ package lifecycle
 import "time"
 
 const (
-	// A sidecar may be stuck for the first time, which doubles with each restart that does not help.
+	// The wait before a stuck sidecar is restarted. It doubles with each restart that does not help.
 	firstPatience, longestPatience = 10 * time.Second, 5 * time.Minute
 	// recovered is how long a sidecar must have run for the patience to start from the beginning.
 	recovered = 10 * time.Minute

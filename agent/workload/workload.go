@@ -154,7 +154,7 @@ func (w *Workload) facts() lifecycle.Facts {
 	}
 	return lifecycle.Facts{
 		Now: time.Now(), Exit: host.Exit, Barred: link.Barred, Cordons: w.cordons, Local: host.Local,
-		CannotSave: host.DiskProblem != "", DiskProblem: host.DiskProblem, RestartRejecting: w.Protective(),
+		DiskProblem: host.DiskProblem, RestartRejecting: w.Protective(),
 		Offer: w.offer.config, Roots: w.offer.roots, Permit: link.Standing.GetPermit(),
 		Connected: link.Connected, Unreachable: link.Unreachable, Withdrawn: link.Withdrawn, Deregistered: link.Deregistered,
 		InService: host.InService, TunnelTried: w.tunnel.tried, HasCredential: w.hasCredential(),
@@ -202,9 +202,7 @@ func (w *Workload) Act() {
 func (w *Workload) Boot() state.Boot { return w.boot }
 
 // Config returns the boot config in use, or while there is none the one on offer. It may be nil.
-func (w *Workload) Config() *onboardingv1.BootConfig {
-	return w.machine.Config(lifecycle.Facts{Offer: w.offer.config})
-}
+func (w *Workload) Config() *onboardingv1.BootConfig { return w.machine.Config(w.offer.config) }
 
 // Defaults returns the version of the defaults that the workload follows: its group's, or else that of its join.
 func (w *Workload) Defaults() uint32 {
