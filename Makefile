@@ -55,8 +55,14 @@ acceptance: build
 demo:
 	@go run ./lab/cmd/lab demo
 
+# Rollouts and edits need a kernel setting, so as root the run gets a network namespace. Nothing can be downloaded in there.
 chaos:
-	@go run ./lab/cmd/lab chaos $(ARGS)
+	@go run ./lab/cmd/find etcd kube-apiserver helm envoy pilot-agent pilot-discovery > /dev/null && go mod download
+	@if [ "$$(id -u)" = 0 ]; then \
+		unshare --net sh -ec 'ip link set lo up; echo 1 >/proc/sys/net/ipv4/tcp_migrate_req; exec go run ./lab/cmd/lab chaos -changes $(ARGS)'; \
+	else \
+		echo 'Without root the run has no rollouts and no edits.'; go run ./lab/cmd/lab chaos $(ARGS); \
+	fi
 
 bench: build
 	@ONBOARDING_LAB_ONBOARDING_AGENT=$(CURDIR)/bin/onboarding-agent ONBOARDING_LAB_ONBOARDING_PLANE=$(CURDIR)/bin/onboarding-plane \

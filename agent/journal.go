@@ -33,6 +33,16 @@ func (j *journal) note(log *slog.Logger, unit service.Service, now control.Statu
 			log.Warn("the host does not serve", "cause", now.Verdict, "check", now.Check, "fix", now.Fix)
 		}
 	}
+	if was, is := j.last.Sidecar, now.Sidecar; was.Starting != is.Starting {
+		switch {
+		case is.Starting != "":
+			log.Info("a new sidecar is starting beside the old one", "version", is.Starting)
+		case is.SwapProblem != "":
+			log.Warn("the new sidecar did not take over", "cause", is.SwapProblem)
+		case is.PID != was.PID:
+			log.Info("the new sidecar has taken over", "version", is.Version, "pid", is.PID)
+		}
+	}
 	for _, warning := range now.Warnings {
 		if !slices.Contains(j.last.Warnings, warning) && j.isNews(warning) {
 			log.Warn("the host has a new warning", "warning", warning)

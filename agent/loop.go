@@ -13,6 +13,7 @@ import (
 	"mesh.internal/onboarding/agent/service"
 	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/runner"
 )
 
@@ -38,10 +39,15 @@ func newDaemon(options Options) (*daemon, error) {
 	sidecar, err := account.Lookup(account.Sidecar)
 	d := &daemon{orders: make(chan order), options: host.Options{
 		Version: options.Version, Dir: options.Dir, Sources: options.Sources, Address: options.Address, Log: options.Log,
-		Account: sidecar, Runner: runner.NewChild(string(options.Dir), sidecar), Systemd: options.Systemd,
+		Account: sidecar, Systemd: options.Systemd,
 	}}
+	var dirs []string
+	for slot := range uint8(bootfiles.Slots) {
+		dirs = append(dirs, bootfiles.SlotDir(string(options.Dir), slot))
+		d.options.Runners = append(d.options.Runners, runner.NewChild(dirs[slot], sidecar))
+	}
 	if options.Systemd {
-		d.options.Runner = runner.NewSystemd()
+		d.options.Runners = runner.NewSystemd(dirs, sidecar)
 	}
 	return d, err
 }
@@ -103,6 +109,8 @@ func (d *daemon) obey(h *host.Host, o order) {
 		h.Leave(o.KeepIdentity, answer)
 	case control.Cordon, control.Uncordon:
 		answer(h.Cordon(o.Order))
+	case control.Restart:
+		answer(h.Restart())
 	default:
 		answer(fmt.Errorf("the running agent does not know %.40q; restart it", o.Verb))
 	}

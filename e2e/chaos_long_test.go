@@ -3,16 +3,17 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	"mesh.internal/onboarding/lab/chaos"
-	"mesh.internal/onboarding/lab/cluster"
+	"mesh.internal/onboarding/lab/programs"
 )
 
-// Hosts that are silent for this long are withdrawn by design, so calls to them may fail. Their own calls may not.
-func TestLongFaultsRestartNoSidecarAndLeaveTheRecordsRight(t *testing.T) {
-	m := newPrivateMesh(t, cluster.IstiodOptions{})
-	result := chaos.Run(t, m, chaos.Options{Seed: 1, Faults: len(chaos.Kinds())})
-	t.Log(result)
-	m.Check(result.Outbound.Clean())
+func TestLongFaultsRolloutsAndEditsFailNoRequest(t *testing.T) {
+	programs.NeedRoot(t, "make a network namespace")
+	t.Parallel()
+	checkout, err := programs.Checkout()
+	programs.Check(t, err)
+	t.Log(runIn(t, checkout, fmt.Sprintf("make chaos ARGS='-faults %d'", len(chaos.Options{Changes: true}.Kinds()))))
 }

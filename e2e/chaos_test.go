@@ -9,7 +9,7 @@ import (
 
 func TestOneShortFaultOfEachKindFailsNoRequest(t *testing.T) {
 	m := newPrivateMesh(t, cluster.IstiodOptions{})
-	result := chaos.Run(t, m, chaos.Options{Seed: 1, Faults: len(chaos.Kinds()), ShortOnly: true})
+	result := chaos.Run(t, m, chaos.Options{Seed: 1, Faults: len(chaos.Options{}.Kinds()), ShortOnly: true})
 	t.Log(result)
 	m.Check(result.Clean())
 }

@@ -135,13 +135,15 @@ func (h *Host) agentConfig(patch string) string {
 	if given.Host != nil {
 		noCloud = ""
 	}
+	swapPort, err := m.Processes.SixPorts()
+	m.Check(err)
 	hostsFile := h.WriteFile("hosts", "127.0.0.1 localhost\n")
 	m.Check(os.Chmod(hostsFile, 0o644))
 	return m.merge(fmt.Sprintf(`
 apiVersion: %s
 kind: AgentConfiguration
-sidecar: {statusPort: %d, adminPort: %d, installRoot: %q}
-dns: {hostsFile: %q}`, configVersion, h.StatusPort, h.AdminPort, h.Dir, hostsFile), noCloud, patch)
+sidecar: {statusPort: %d, adminPort: %d, swapPort: %d, installRoot: %q}
+dns: {hostsFile: %q}`, configVersion, h.StatusPort, h.AdminPort, swapPort, h.Dir, hostsFile), noCloud, patch)
 }
 
 // WriteFile writes a file in the host's directory and returns its path.
@@ -190,6 +192,12 @@ type Status struct {
 		Revision             string    `json:"revision"`
 		OnTrial              bool      `json:"onTrial"`
 		CertificateExpiresAt time.Time `json:"certificateExpiresAt"`
+		Starting             string    `json:"starting"`
+		SwapProblem          string    `json:"swapProblem"`
+		Draining             []struct {
+			Connections int       `json:"connections"`
+			Until       time.Time `json:"until"`
+		} `json:"draining"`
 	} `json:"sidecar"`
 	Warnings []string `json:"warnings"`
 }

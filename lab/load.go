@@ -145,3 +145,6 @@ func (l *Load) StopClean() Tally {
 	}
 	return tally
 }
+
+// Calling returns a Caller that makes its calls with a function.
+func (m *Mesh) Calling(call func() (report.Call, error)) Caller { return Caller{Call: call, mesh: m} }

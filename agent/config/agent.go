@@ -1,9 +1,12 @@
 package config
 
 import (
+	"fmt"
+	"math"
 	"net/netip"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"mesh.internal/onboarding/sidecar/capture"
@@ -41,10 +44,22 @@ type Sidecar struct {
 	Stderr     Output `json:"stderr"`
 	StatusPort uint16 `json:"statusPort"`
 	AdminPort  uint16 `json:"adminPort"`
+	// SwapPort is the first of the status and admin ports of sidecars that start beside another.
+	SwapPort uint16 `json:"swapPort"`
 	// ApplicationGroup is the Unix group that may read a proxyless application's files.
 	ApplicationGroup string `json:"applicationGroup,omitempty"`
 	// InstallRoot is where an installed istio-sidecar package is looked for.
 	InstallRoot string `json:"installRoot"`
+}
+
+const swapPorts = 6
+
+// SwapPorts returns SwapPort and those that follow it.
+func (s Sidecar) SwapPorts() (ports []uint16) {
+	for i := range uint16(swapPorts) {
+		ports = append(ports, s.SwapPort+i)
+	}
+	return ports
 }
 
 // Istio holds the revision that the host expects. Empty means the group's.
@@ -129,6 +144,7 @@ func defaultAgent() Agent {
 			Stderr:      Output{Filename: "/dev/stderr"},
 			StatusPort:  15020,
 			AdminPort:   15000,
+			SwapPort:    15100,
 			InstallRoot: "/",
 		},
 		Probe: Probe{AllowExec: true},
@@ -168,6 +184,12 @@ func (s Sidecar) check(d *document) {
 	d.require(s.Stdout.Filename != "", "sidecar.stdout.filename", "it is empty; name a file, or remove the field")
 	d.require(s.Stderr.Filename != "", "sidecar.stderr.filename", "it is empty; name a file, or remove the field")
 	d.require(s.StatusPort != s.AdminPort, "sidecar.adminPort", "it is the same as sidecar.statusPort; give each a port of its own")
+	d.require(s.SwapPort <= math.MaxUint16-swapPorts+1, "sidecar.swapPort", "it is the first of six ports, so the highest is 65530")
+	// The default may meet a port that an earlier release allowed. That only keeps sidecars from overlapping.
+	for _, port := range []uint16{s.StatusPort, s.AdminPort, 15001, 15006, 15008, 15012, 15021, 15053, 15090} {
+		d.require(d.lines["sidecar.swapPort"] == 0 || !slices.Contains(s.SwapPorts(), port), "sidecar.swapPort",
+			fmt.Sprintf("it is the first of six ports, and the sidecar uses %d for something else; choose six others", port))
+	}
 	d.requireAbsolute("sidecar.installRoot", s.InstallRoot)
 }
 

@@ -20,6 +20,7 @@ const (
 	Cordon   Verb = "cordon"
 	Uncordon Verb = "uncordon"
 	Leave    Verb = "leave"
+	Restart  Verb = "restart"
 )
 
 // Order is one line of JSON from a client.

@@ -59,6 +59,22 @@ type Sidecar struct {
 	// RejectedConfig is Envoy's reason for rejecting what istiod last sent.
 	RejectedConfig string `json:"rejectedConfig,omitempty"`
 	LastExit       *Exit  `json:"lastExit,omitempty"`
+	// Replacing says that the host wants another sidecar, and Starting is the version of one that is starting beside this.
+	Replacing bool   `json:"replacing,omitempty"`
+	Starting  string `json:"starting,omitempty"`
+	// SwapNote says why the next one must wait, or cannot overlap.
+	SwapNote string `json:"swapNote,omitempty"`
+	// SwapProblem says why the last such sidecar did not take over.
+	SwapProblem string  `json:"swapProblem,omitempty"`
+	Draining    []Drain `json:"draining,omitempty"`
+}
+
+// Drain is a replaced sidecar that keeps its open connections until a time.
+type Drain struct {
+	Version string `json:"version"`
+	// Connections is nil until Envoy has counted them, which takes up to 5 s.
+	Connections *int      `json:"connections,omitempty"`
+	Until       time.Time `json:"until"`
 }
 
 // Exit is the end of a sidecar that should have gone on running.

@@ -26,6 +26,8 @@ type machineState struct {
 	own     []netip.Addr
 	listed  bool
 	listErr error
+	// lost are the addresses that the host has registered or run a sidecar with, and that its interfaces no longer have.
+	lost []string
 	// described is the last that the cloud or a plugin said.
 	described   *identity.Host
 	describeErr error
@@ -47,7 +49,7 @@ func (h *Host) watchMachine() {
 	h.tasks.Keep("addresses", "", func(ctx context.Context, post task.Post) {
 		task.Retry(ctx, time.Minute, func() error {
 			err := address.Watch(ctx, address.Filter{Include: interfaces.Include, Exclude: interfaces.Exclude}, func(own []netip.Addr) {
-				post(func() { m.own, m.listed, m.listErr = own, true, nil; h.chooseAddresses() })
+				post(func() { h.takeAddresses(own) })
 			})
 			post(func() { m.listed, m.listErr = true, err; h.chooseAddresses() })
 			return err
@@ -78,6 +80,27 @@ func (h *Host) watchMachine() {
 			}
 		}
 	})
+}
+
+// takeAddresses has the link made again at once if its address may have gone, since a dead link is otherwise noticed only by its silence.
+func (h *Host) takeAddresses(own []netip.Addr) {
+	const remembered = 8
+	m := &h.machine
+	moved := len(m.lost) > 0 && !h.link.connected
+	for _, was := range m.own {
+		registered := slices.ContainsFunc(m.addresses, func(a *onboardingv1.Address) bool { return a.GetIp() == was.String() }) || m.behindNAT == was.String()
+		if registered && !slices.Contains(own, was) {
+			m.lost, moved = append(slices.Clone(m.lost[max(0, len(m.lost)-remembered):]), was.String()), true
+		}
+	}
+	m.lost = slices.DeleteFunc(slices.Clone(m.lost), func(lost string) bool {
+		return slices.ContainsFunc(own, func(a netip.Addr) bool { return a.String() == lost })
+	})
+	if moved {
+		h.link.redial()
+	}
+	m.own, m.listed, m.listErr = own, true, nil
+	h.chooseAddresses()
 }
 
 func (h *Host) takeDescription(described identity.Host, err error) {

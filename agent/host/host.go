@@ -19,6 +19,7 @@ import (
 	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/agent/workload"
 	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/runner"
 	"mesh.internal/onboarding/sidecar/versions"
 )
@@ -33,9 +34,9 @@ type Options struct {
 	Sources config.Sources
 	// Address overrides the host's own, if it is valid.
 	Address netip.Addr
-	// Account is the sidecar's, and Runner runs it. Systemd says that it does so as a unit.
+	// Account is the sidecar's, and Runners run it, one for each slot. Systemd says that they do so in a unit.
 	Account account.Account
-	Runner  runner.Runner
+	Runners []runner.Runner
 	Systemd bool
 	Log     *slog.Logger
 }
@@ -62,9 +63,13 @@ type Host struct {
 
 // New returns a host that takes over whatever is running.
 func New(ctx context.Context, loop *task.Loop, options Options, setup Setup) (*Host, error) {
-	running, err := options.Runner.Running(ctx)
-	if err != nil {
-		return nil, err
+	var running []uint8
+	for slot := range uint8(bootfiles.Slots) {
+		if alive, err := options.Runners[slot].Running(ctx); err != nil {
+			return nil, err
+		} else if alive {
+			running = append(running, slot)
+		}
 	}
 	h := &Host{
 		options: options, setup: setup, tasks: loop.NewSet(), identity: setup.Identity, reloadErr: setup.ignored,
@@ -83,7 +88,7 @@ func New(ctx context.Context, loop *task.Loop, options Options, setup Setup) (*H
 		}
 	}
 	h.workload = workload.New(loop, workload.Options{
-		Dir: options.Dir, Settings: setup.Settings.Agent, Account: options.Account, Runner: options.Runner, Systemd: options.Systemd,
+		Dir: options.Dir, Settings: setup.Settings.Agent, Account: options.Account, Runners: options.Runners, Systemd: options.Systemd,
 		Blocked: h.setup.Blocked != nil, BinaryLost: h.packages.lose, Log: options.Log,
 	}, workload.Stored{Boot: setup.boot, Cordons: setup.cordons, Lost: setup.bootDamaged, Running: running})
 	return h, nil
@@ -115,7 +120,7 @@ func (h *Host) decide() {
 		diskProblem = err.Error()
 	}
 	h.workload.Decide(workload.Host{
-		Exit: h.exitReason(), Leaving: h.Leaving() || h.exit.left, InService: h.machine.inService, DiskProblem: diskProblem,
+		Exit: h.exitReason(), Leaving: h.Leaving() || h.exit.left, InService: h.machine.inService, DiskProblem: diskProblem, LostAddresses: h.machine.lost,
 		JoinedDefaults: cmp.Or(h.identity.Enrollment, &state.Enrollment{}).Defaults, Local: h.local(), Binaries: h.packages.binaries, Link: h.link.forWorkload(),
 	})
 	h.planNames()
@@ -135,6 +140,9 @@ func (h *Host) Pause(limit time.Duration) time.Duration {
 
 // Cordon obeys an order to cordon or uncordon.
 func (h *Host) Cordon(order control.Order) error { return h.workload.Cordon(order) }
+
+// Restart obeys an order to replace the sidecar.
+func (h *Host) Restart() error { return h.workload.Restart() }
 
 // Successor returns the setup of the Host that should replace this one, or nil.
 func (h *Host) Successor() *Setup { return h.successor }

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"os"
-	"strconv"
 	"time"
 
 	"mesh.internal/onboarding/agent/lifecycle"
@@ -25,6 +25,8 @@ type linkState struct {
 	// key is the one that the client signs with, and clients counts the keys so far.
 	key     []byte
 	clients int
+	// redials counts the links that the host has given up.
+	redials int
 
 	connected bool
 	replica   string
@@ -48,6 +50,11 @@ func (l *linkState) forWorkload() workload.Link {
 	return told
 }
 
+func (l *linkState) redial() {
+	l.redials, l.connected = l.redials+1, false
+	l.reports.LinkEnded()
+}
+
 func (h *Host) keepLink() {
 	l, settings := &h.link, h.setup.Settings
 	// A key that is not stored yet could spend a token and then be lost.
@@ -67,7 +74,7 @@ func (h *Host) keepLink() {
 	}
 	h.report()
 	client, evidence := l.client, h.evidence()
-	h.tasks.Keep(linkTask, strconv.Itoa(l.clients), func(ctx context.Context, post task.Post) {
+	h.tasks.Keep(linkTask, fmt.Sprint(l.clients, l.redials), func(ctx context.Context, post task.Post) {
 		client.Hold(ctx, enrolled, evidence, func(event link.Event) { post(func() { h.hear(event) }) })
 	})
 }

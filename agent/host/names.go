@@ -55,9 +55,9 @@ func (h *Host) keepNames() {
 		return
 	}
 	options := hostsfile.Options{
-		Path: n.file, StatusPort: active.Local.StatusPort, Explicit: active.Sidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT,
+		Path: n.file, StatusPort: active.Placed().StatusPort, Explicit: active.Sidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT,
 		ClusterDomain: active.Sidecar().GetClusterDomain(), ExtraDomains: h.setup.Settings.Agent.DNS.ExtraDomains,
-		AdminPort: active.Local.AdminPort, ShortNames: active.Config.GetShortNames(),
+		AdminPort: active.Placed().AdminPort, ShortNames: active.Config.GetShortNames(),
 		Protective: h.workload.Protective(), Allocated: h.workload.CapturesDNS(), Spared: h.ownNames(), UID: h.options.Account.UID,
 	}
 	h.tasks.Keep(namesTask, fmt.Sprint(options), func(ctx context.Context, post task.Post) {

@@ -18,7 +18,7 @@ func (m *Machine) applyLive(f Facts) {
 		config.MeshRoots, config.RevocationList = f.Roots, f.RevocationList
 	}
 	if offer := f.Offer; offer != nil {
-		config.PropagationDelay, config.ShortNames = offer.GetPropagationDelay(), offer.GetShortNames()
+		config.PropagationDelay, config.ShortNames, config.DrainLimit = offer.GetPropagationDelay(), offer.GetShortNames(), offer.GetDrainLimit()
 		// A sidecar that was started with DNS capture needs its names until it stops.
 		config.DnsCapture = offer.GetDnsCapture() || m.Start && config.GetDnsCapture()
 		if offer.GetSidecar().GetMode() == active.Sidecar().GetMode() {
@@ -40,7 +40,7 @@ func (m *Machine) applyLive(f Facts) {
 	m.followProbe(f, config)
 	m.followInjection(f.Offer, config)
 	if !proto.Equal(config, active.Config.BootConfig) {
-		m.Sidecars.Active = &state.Deployment{Config: state.Config{BootConfig: config}, Version: active.Version, Local: active.Local}
+		m.Sidecars.Active = &state.Deployment{Config: state.Config{BootConfig: config}, Version: active.Version, Local: active.Local, Place: active.Place}
 	}
 }
 

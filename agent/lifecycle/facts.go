@@ -1,9 +1,12 @@
 package lifecycle
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"mesh.internal/onboarding/agent/probe"
+	"mesh.internal/onboarding/agent/state"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/runner"
@@ -45,6 +48,35 @@ type Facts struct {
 	Stopped bool
 	Capture *Capture
 	Run     Run
+
+	// Restart rises with each restart of the sidecar that an operator asks for.
+	Restart int
+	// LostAddresses have gone from the host's interfaces.
+	LostAddresses []string
+	// InFlight says that a sidecar may be in the middle of an inbound request.
+	InFlight bool
+	Room     Room
+	// SwapPort is the first of the ports for sidecars that start beside another.
+	SwapPort uint16
+	// Next is what is known of the sidecar that starts beside the active one.
+	Next Run
+	// Policy is the digest of the active sidecar's inbound policy. It is known only while another drains.
+	Policy string
+	// Drains holds what is known of the draining sidecars, by their slots.
+	Drains [bootfiles.Slots]Drain
+}
+
+// Room says whether the host could run a second sidecar. It is measured while Machine.WantsRoom is set.
+type Room struct {
+	Unknown bool
+	Problem string
+}
+
+// Drain is what is known of a draining sidecar.
+type Drain struct {
+	// Closed says that it takes no connections, Idle that it has none, and Ended that it has no process.
+	Closed, Idle, Ended bool
+	Policy              string
 }
 
 // Binary is a sidecar that is ready to run, or the reason why it is not.
@@ -94,3 +126,26 @@ func (f Facts) binary(pkg *onboardingv1.Package) (binary Binary, ready bool) {
 
 // paced reports whether the host's own changes wait for a turn. Only a plane that has shown itself to be older gives none.
 func (f Facts) paced() bool { return f.Offer == nil || f.Offer.GetPacesOwnChanges() }
+
+// lostAddressOf reports whether the address that a sidecar was started with has gone from the host.
+func (f Facts) lostAddressOf(sidecar *state.Deployment) bool {
+	return sidecar != nil && slices.Contains(f.LostAddresses, cmp.Or(sidecar.Local.Address, sidecar.Sidecar().GetAddress()))
+}
+
+// takenOverBy keeps what is known of the application, which a swap does not touch.
+func (r Run) takenOverBy(next Run) Run {
+	next.Probe, next.NewProbe, next.WasPassing = r.Probe, r.NewProbe, r.WasPassing
+	next.Inbound.Unreachable, next.Inbound.Pending = r.Inbound.Unreachable, r.Inbound.Pending
+	return next
+}
+
+// problem says why a sidecar is not ready.
+func (r Run) problem() string {
+	switch {
+	case r.Process.Failure != nil:
+		return r.Process.Failure.Error()
+	case r.Readiness != nil:
+		return r.Readiness.Problem
+	}
+	return "it has not started"
+}

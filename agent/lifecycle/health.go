@@ -21,11 +21,14 @@ func unhealthy(reason, message string) *onboardingv1.Health {
 func (m *Machine) health(f Facts) *onboardingv1.Health {
 	switch {
 	case f.Exit != "":
-		return unhealthy(onboardingv1.HealthLeaving, f.Exit)
+		return unhealthy(onboardingv1.HealthLeaving, f.Exit+m.awaited(f))
 	case len(f.Cordons) > 0:
 		return unhealthy(onboardingv1.HealthCordoned, CordonedBy+strings.Join(f.Cordons, ", "))
 	case m.Phase == Withdrawing || m.Phase == Draining:
-		return unhealthy(onboardingv1.HealthSwitching, cmp.Or(m.trial.failure, "the sidecar is being restarted with new settings"))
+		return unhealthy(onboardingv1.HealthSwitching, cmp.Or(m.trial.failure, m.restartReason())+m.awaited(f))
+	// In transparent mode the old sidecar takes requests at any address.
+	case m.Sidecars.Swap != nil && !m.transparent() && f.lostAddressOf(m.Sidecars.Active):
+		return unhealthy(onboardingv1.HealthSwitching, "a sidecar is starting at the host's new address")
 	}
 	health := m.Fitness(f)
 	undecided := health.GetReason() == onboardingv1.HealthStarting && (f.Run.Readiness == nil || f.Run.Ready()) ||
@@ -34,6 +37,21 @@ func (m *Machine) health(f Facts) *onboardingv1.Health {
 		return nil
 	}
 	return health
+}
+
+func (m *Machine) restartReason() string {
+	if m.swap.withdrawal == "" {
+		return "the sidecar is being restarted with new settings"
+	}
+	return "the sidecar is being replaced, and is stopped first since " + m.swap.withdrawal
+}
+
+// awaited explains a withdrawal that lasts.
+func (m *Machine) awaited(f Facts) string {
+	if m.Phase != Withdrawing || m.hasCallers || !m.finishesRequests(f) || !m.passed(f, m.requestsSince(), time.Second) {
+		return ""
+	}
+	return "; waiting for inbound requests to finish, until " + m.requestsSince().Add(m.Config(f.Offer).LongestDrain()).UTC().Format(time.RFC3339) + " at the latest"
 }
 
 // Fitness says whether the sidecar and the application could take traffic.

@@ -35,11 +35,11 @@ func waiting(t *testing.T) *host {
 func TestInjectorsSettingsWaitForTheNextStartEvenWithNoPlane(t *testing.T) {
 	h := waiting(t)
 	h.f.Offer, h.f.Connected = nil, false
-	h.Machine = lifecycle.New(h.Sidecars, true, h.f.Now)
+	h.Machine = lifecycle.New(h.Sidecars, []uint8{0}, h.f.Now)
 	h.step(0)
 	h.expectNetwork("", "NETWORK")
 
-	h.Machine, h.f.Run = lifecycle.New(h.Sidecars, false, h.f.Now), lifecycle.Run{}
+	h.Machine, h.f.Run = lifecycle.New(h.Sidecars, nil, h.f.Now), lifecycle.Run{}
 	h.step(0)
 	h.expectNetwork("east")
 
@@ -74,7 +74,7 @@ func TestNewGenerationBringsTheInjectorsSettingsOnTrial(t *testing.T) {
 
 func TestSidecarThatNeverWorkedTakesCorrectedSettingsAtOnce(t *testing.T) {
 	h := waiting(t)
-	h.Machine, h.f.Run = lifecycle.New(h.Sidecars, false, h.f.Now), lifecycle.Run{}
+	h.Machine, h.f.Run = lifecycle.New(h.Sidecars, nil, h.f.Now), lifecycle.Run{}
 	h.step(0)
 	h.Start = true
 	h.crash()

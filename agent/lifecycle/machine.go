@@ -4,14 +4,15 @@
 package lifecycle
 
 import (
+	"slices"
 	"time"
 
 	"mesh.internal/onboarding/agent/state"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 )
 
-// Phase is where a host is in its life. Every restart of the sidecar goes
-// through Withdrawing and Draining, and every exit through Deregistering too.
+// Phase is where a host is in its life. A swap happens within Running. Any other restart
+// of the sidecar goes through Withdrawing and Draining, and every exit through Deregistering too.
 type Phase string
 
 // The phases.
@@ -43,6 +44,12 @@ type Machine struct {
 	Run int
 	// Start says that this run's sidecar should have been started. It holds until the next run.
 	Start bool
+	// Swaps rises whenever a sidecar is to start beside the active one. Facts.Next must then be cleared.
+	Swaps int
+	// SwapProblem says why the last such sidecar did not take over, if it did not.
+	SwapProblem string
+	// WantsRoom says that a change is waiting which might overlap.
+	WantsRoom bool
 	// Kill is a process that is stuck and must be ended, so that another starts. It is 0 for none.
 	Kill int
 	// Staged is the generation that waits for a permit.
@@ -74,11 +81,24 @@ type Machine struct {
 	rejectedOwn, ownProblem string
 	// postponed is a generation that the host undid, with no proof that it was at fault.
 	postponed string
+	// callersLeft is when the last caller had had time to hear of a withdrawal.
+	callersLeft time.Time
+	// restarted is the last Facts.Restart that a new sidecar has answered.
+	restarted int
+	swap      swap
+	// strays are the slots of running sidecars that the stored state does not name.
+	strays []uint8
 }
 
-// New returns the machine of a host whose sidecar may be running already.
-func New(stored state.Sidecars, running bool, now time.Time) *Machine {
+// New returns the machine of a host on which sidecars may be running already, in these slots.
+func New(stored state.Sidecars, slots []uint8, now time.Time) *Machine {
+	if len(slots) == 0 {
+		stored = alone(stored)
+	}
+	running := slices.Contains(slots, stored.Active.Slot()) || stored.Active == nil && len(slots) > 0
 	m := &Machine{Phase: Waiting, Sidecars: stored, Start: running, entered: now, started: now, adopted: running, hasCallers: running, unknown: running && stored.Active == nil}
+	m.swap.adopted = stored.Swap != nil && slices.Contains(slots, stored.Next().Slot())
+	m.swap.began, m.strays = now, slices.DeleteFunc(slices.Clone(slots), m.inUse)
 	if stored.Active != nil {
 		m.Phase = Running
 	}
@@ -101,6 +121,10 @@ func (m *Machine) Step(f Facts) {
 	if m.applyLive(f); m.NewProbe != tried {
 		f.Run.NewProbe = nil
 	}
+	m.followDrains(f)
+	if m.followSwap(f) {
+		f.Run = f.Run.takenOverBy(f.Next)
+	}
 	m.judgeTrial(f)
 	for run := m.Run; ; {
 		next := m.next(f)
@@ -114,7 +138,7 @@ func (m *Machine) Step(f Facts) {
 	}
 	m.Start = m.Start || m.mayStart(f)
 	m.judgeStuck(f)
-	m.Staged, m.OwnChange = m.staged(f), m.wantedTurn(f)
+	m.askForTurn(f)
 	if m.Health = m.health(f); m.Health != nil {
 		m.adopted = false
 	}
@@ -141,7 +165,7 @@ func (m *Machine) next(f Facts) Phase {
 			return Running
 		}
 	case Running:
-		if m.answered = f.Run.answers(); exiting || m.change(f) != nil {
+		if m.answered = f.Run.answers(); exiting || m.mustWithdraw(f) {
 			return Withdrawing
 		}
 	case Withdrawing:
@@ -176,10 +200,23 @@ func (m *Machine) afterWithdrawing(f Facts) Phase {
 	switch {
 	case !urgent && m.change(f) == nil:
 		return m.resting()
+	case !m.hasCallers && m.finishesRequests(f):
 	case !m.hasCallers, urgent && m.withdrawnAt.IsZero() && m.passed(f, m.entered, patience):
 		return Draining
 	}
 	return Withdrawing
+}
+
+// finishesRequests reports whether a stop still waits for the requests that callers sent before they heard of the withdrawal.
+func (m *Machine) finishesRequests(f Facts) bool {
+	return f.InFlight && !f.Barred && !f.lostAddressOf(m.Sidecars.Active) && !m.passed(f, m.requestsSince(), m.Config(f.Offer).LongestDrain())
+}
+
+func (m *Machine) requestsSince() time.Time {
+	if m.callersLeft.After(m.entered) {
+		return m.callersLeft
+	}
+	return m.entered
 }
 
 func (m *Machine) afterDraining(f Facts) Phase {
@@ -206,6 +243,7 @@ func (m *Machine) restart(f Facts) {
 	m.started, m.trial, m.stuck, m.Kill = f.Now, trial{}, stuck{}, 0
 	m.Start, m.adopted, m.unknown, m.hasCallers = false, false, false, false
 	m.NewProbe, m.permit = nil, nil
+	m.Sidecars, m.strays, m.restarted, m.swap, m.SwapProblem = alone(m.Sidecars), nil, f.Restart, swap{}, ""
 }
 
 func (m *Machine) followCallers(f Facts) {
@@ -216,8 +254,9 @@ func (m *Machine) followCallers(f Facts) {
 	if m.withdrawnAt.IsZero() {
 		m.withdrawnAt = f.Now
 	}
-	if m.hasCallers && m.passed(f, m.withdrawnAt, m.Config(f.Offer).GetPropagationDelay().AsDuration()) {
-		m.hasCallers = false
+	// No caller reaches an address that is gone, however late it hears.
+	if m.hasCallers && (f.lostAddressOf(m.Sidecars.Active) || m.passed(f, m.withdrawnAt, m.Config(f.Offer).GetPropagationDelay().AsDuration())) {
+		m.hasCallers, m.callersLeft = false, f.Now
 	}
 }
 

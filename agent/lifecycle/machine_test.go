@@ -41,7 +41,7 @@ func serving(t *testing.T) *host {
 		Now: time.Unix(1e9, 0), Connected: true, Offer: offer("1"), Local: &bootfiles.Local{},
 		Binaries: map[string]lifecycle.Binary{"1": {Version: "1"}, "2": {Version: "2"}},
 	}}
-	h.Machine = lifecycle.New(state.Sidecars{}, false, h.f.Now)
+	h.Machine = lifecycle.New(state.Sidecars{}, nil, h.f.Now)
 	h.step(0)
 	h.becomeWell()
 	h.expect(lifecycle.Running, onboardingv1.HealthServing, "1")
@@ -237,7 +237,7 @@ func TestSidecarStartsOnlyWhenIstiodWouldAnswer(t *testing.T) {
 
 func TestRestartedAgentSaysNothingUntilItKnows(t *testing.T) {
 	h := serving(t)
-	h.Machine, h.f.Run = lifecycle.New(h.Sidecars, true, h.f.Now), lifecycle.Run{}
+	h.Machine, h.f.Run = lifecycle.New(h.Sidecars, []uint8{0}, h.f.Now), lifecycle.Run{}
 	h.step(time.Hour)
 	h.f.Run.Process, h.f.Run.Readiness = runner.Process{PID: 1}, &bootfiles.Readiness{Ready: true}
 	if h.step(0); h.Health != nil {

@@ -31,10 +31,14 @@ func (m *Machine) refreshed(f Facts) *state.Deployment {
 // ownRestart returns the sidecar that the host's own settings call for, and a name for that change. It is nil if there is none to make.
 func (m *Machine) ownRestart(f Facts) (next *state.Deployment, name string) {
 	active, next := m.Sidecars.Active, m.refreshed(f)
-	if !differs(active, next) {
+	asked := f.Restart != m.restarted
+	if !differs(active, next) && !asked {
 		return nil, ""
 	}
 	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(next.Sidecar())
+	if asked {
+		encoded = fmt.Append(encoded, f.Restart)
+	}
 	sum := sha256.Sum256(fmt.Append(encoded, next.Local))
 	if name = "restart-" + hex.EncodeToString(sum[:6]); name == m.rejectedOwn {
 		return nil, ""
@@ -47,8 +51,7 @@ func (m *Machine) ownChange(f Facts) *state.Sidecars {
 	sidecars := m.Sidecars
 	active := sidecars.Active
 	next, name := m.ownRestart(f)
-	// With any of these the sidecar cannot go on as it is, so there is nothing to wait for or to go back to.
-	forced := f.Run.Readiness != nil && f.Run.Readiness.Stale || m.unknown || m.mendsSidecar(f) || next != nil && moved(active, next)
+	forced := m.forced(f)
 	switch {
 	case next == nil && !forced:
 		return nil
@@ -59,6 +62,11 @@ func (m *Machine) ownChange(f Facts) *state.Sidecars {
 	}
 	sidecars.Active = cmp.Or(next, active)
 	return &sidecars
+}
+
+// forced reports whether the sidecar cannot go on as it is, so that there is nothing to wait for or to go back to.
+func (m *Machine) forced(f Facts) bool {
+	return f.Run.Readiness != nil && f.Run.Readiness.Stale || m.unknown || m.mendsSidecar(f) || moved(m.Sidecars.Active, m.refreshed(f))
 }
 
 func differs(from, to *state.Deployment) bool {
@@ -73,6 +81,9 @@ func moved(from, to *state.Deployment) bool {
 func (m *Machine) wantedTurn(f Facts) string {
 	if trial := m.Sidecars.Trial; trial != nil {
 		return trial.OwnChange
+	}
+	if begun := m.Sidecars.Swap; begun != nil {
+		return cmp.Or(begun.Outcome.Trial, &state.Trial{}).OwnChange
 	}
 	if m.Sidecars.Active == nil || f.Exit != "" || f.DiskProblem != "" || !f.paced() {
 		return ""
@@ -89,8 +100,8 @@ func (m *Machine) wantedTurn(f Facts) string {
 // OwnWarning says so if a change of the host's own labels or settings is not in force.
 func (m *Machine) OwnWarning(f Facts) string {
 	switch {
-	case m.OwnChange != "" && m.OwnChange != f.Permit.GetOwnChange() && m.Sidecars.Trial == nil && m.Phase == Running:
-		return "a change of the host's labels, sidecar settings or probe waits for its turn, since the group's disruption budget is in use or the plane is away"
+	case m.OwnChange != "" && m.OwnChange != f.Permit.GetOwnChange() && m.Sidecars.Trial == nil && m.Sidecars.Swap == nil && m.Phase == Running:
+		return "a restart, or a change of the host's labels, sidecar settings or probe, waits for its turn; that takes long only if the group's disruption budget is in use or the plane is away"
 	case m.rejectedOwn != "" && m.Sidecars.Active != nil && differs(m.Sidecars.Active, m.refreshed(f)):
 		return "the host undid the last change of its labels or sidecar settings: " + m.ownProblem + "; correct them, or reload the agent to try again"
 	}

@@ -57,6 +57,7 @@ func (m *Machine) SidecarState(f Facts) *onboardingv1.SidecarState {
 		OnTrial: trial != nil && trial.OwnChange == "", Staged: m.Staged, Rejected: m.Sidecars.Rejected, Problem: m.Problem(f),
 		OwnChange: m.OwnChange, Postponed: m.postponed, ProbeProblem: m.ProbeProblem(f),
 		Injected: active == nil || active.Injection() != nil, Waiting: m.WaitingSettings(),
+		Overlaps: m.swap.overlaps, WithdrawalReason: m.swap.withdrawal, Draining: uint32(len(m.Sidecars.Draining)), //nolint:gosec // At most three.
 	}
 	if active != nil {
 		state.Version, state.Probe = active.Version, active.Config.GetProbe().Digest()

@@ -49,7 +49,7 @@ func (m *Machine) newTrial(f Facts) *state.Trial {
 
 func (m *Machine) judgeTrial(f Facts) {
 	terms, t := m.Sidecars.Trial, &m.trial
-	if terms == nil || m.Phase != Running || t.failure != "" {
+	if terms == nil || m.Phase != Running || t.failure != "" || m.Sidecars.Swap != nil {
 		return
 	}
 	well := f.Run.Ready() && m.captured(f) && (!terms.NeedsProbe || f.Run.answers())
@@ -112,6 +112,8 @@ func (m *Machine) undo() *state.Sidecars {
 	failed, previous := m.Sidecars.Active, *m.Sidecars.Previous
 	previous.Config.BootConfig = proto.CloneOf(previous.Config.BootConfig)
 	previous.Config.MeshRoots, previous.Config.RevocationList = failed.Config.GetMeshRoots(), failed.Config.GetRevocationList()
+	// The host may have moved during the trial.
+	previous.Config.Sidecar.Name, previous.Config.Sidecar.Address, previous.Local.Address = failed.Sidecar().GetName(), failed.Sidecar().GetAddress(), failed.Local.Address
 	switch {
 	case m.Sidecars.Trial.OwnChange != "":
 		return &state.Sidecars{Active: &previous, Rejected: m.Sidecars.Rejected, Problem: m.Sidecars.Problem}

@@ -51,6 +51,7 @@ func write(w io.Writer, s *control.Status) {
 	fmt.Fprintln(w, family("clock_skew_seconds", "gauge", "How far the host's clock is ahead of the plane's."), s.Link.ClockSkewSeconds)
 	fmt.Fprintln(w, family("sidecar_ready", "gauge", "Whether the sidecar can carry traffic."), bit(s.SidecarReady))
 	fmt.Fprintln(w, family("sidecar_crashes_total", "counter", "Unplanned exits of the sidecar."), s.Sidecar.Crashes)
+	fmt.Fprintln(w, family("sidecars_draining", "gauge", "Replaced sidecars that still hold connections."), len(s.Sidecar.Draining))
 	if expiry := s.Sidecar.CertificateExpiresAt; !expiry.IsZero() {
 		fmt.Fprintln(w, family("certificate_expiry_timestamp_seconds", "gauge", "When the sidecar's certificate expires."), expiry.Unix())
 	}

@@ -21,6 +21,10 @@ type Program struct {
 	Binary versions.Sidecar
 	// Allocate has istiod match a ServiceEntry by an address that it makes up. A change counts from the next start.
 	Allocate bool
+	// Beside says that another sidecar is the one in use.
+	Beside bool
+	// Renew makes the runner take the launch again whenever it changes.
+	Renew int
 }
 
 // Run keeps the process running. It calls lost whenever the process is down and its program has gone from the disk.
@@ -38,7 +42,7 @@ func (s *Sidecar) Run(deployment *state.Deployment, program Program, lost func()
 		}
 		task.Retry(ctx, 30*time.Second, func() error {
 			launch, err := files.Launch(deployment.Config.BootConfig, program.Binary, program.Allocate)
-			if err == nil {
+			if launch.Beside = program.Beside; err == nil {
 				err = s.slot.Runner.Supervise(ctx, launch, observe)
 			}
 			if err != nil {
@@ -85,7 +89,7 @@ func (s *Sidecar) Stop(deployment *state.Deployment, erase bool, report func(err
 	if deployment != nil {
 		timeout = bootfiles.StopTimeout(deployment.Config.BootConfig)
 	}
-	s.slot.Tasks.End(readinessTask, filesTask, killTask)
+	s.slot.Tasks.End(readinessTask, filesTask, killTask, policyTask)
 	s.slot.Tasks.Keep(processTask, fmt.Sprint("stop", s.number, erase), func(ctx context.Context, post task.Post) {
 		task.Retry(ctx, 5*time.Second, func() error {
 			err := s.slot.Runner.Stop(ctx, timeout)

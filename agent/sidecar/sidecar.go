@@ -12,9 +12,11 @@ import (
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/configdump"
+	"mesh.internal/onboarding/sidecar/handover"
 	"mesh.internal/onboarding/sidecar/logfile"
 	"mesh.internal/onboarding/sidecar/output"
 	"mesh.internal/onboarding/sidecar/runner"
@@ -24,6 +26,7 @@ const (
 	filesTask     = "files"
 	killTask      = "kill"
 	logsTask      = "logs"
+	policyTask    = "policy"
 	processTask   = "process"
 	readinessTask = "readiness"
 )
@@ -31,10 +34,13 @@ const (
 // Slot is a directory and a runner, which one sidecar after another may use.
 // They share its tasks, so that the work of one has ended before the next begins.
 type Slot struct {
-	Dir     string
-	Account account.Account
-	Runner  runner.Runner
-	Tasks   *task.Set
+	// Dir is the state directory, and Number says which of its slots this is.
+	Dir      string
+	Number   uint8
+	Handover *handover.Host
+	Account  account.Account
+	Runner   runner.Runner
+	Tasks    *task.Set
 }
 
 // State is what is known of a sidecar.
@@ -52,6 +58,16 @@ type State struct {
 	LastExit *control.Exit
 
 	FilesErr, LogErr error
+
+	// Closed says that it takes no connections, Idle that it has none, and Ended that it has no process and will get none.
+	Closed, Idle, Ended bool
+	// Connections means nothing until Counted is set.
+	Connections int
+	Counted     bool
+	// CloseWarning says what was at risk when its listeners closed.
+	CloseWarning error
+	// Policy is the digest of its inbound policy, while that is watched.
+	Policy string
 }
 
 // Sidecar is one proxy from its first start to its stop, with any crashes between.
@@ -80,12 +96,15 @@ func (s *Sidecar) State() State { return s.state }
 func (s *Sidecar) Adopted() bool { return s.adopted }
 
 func (s *Sidecar) files(deployment *state.Deployment) bootfiles.Files {
-	return bootfiles.New(s.slot.Dir, deployment.Local, s.slot.Account)
+	return bootfiles.New(s.slot.Dir, deployment.Placed(), s.slot.Account).InSlot(s.slot.Number)
 }
 
-// Supply keeps the boot files current, and the log files within their size.
-func (s *Sidecar) Supply(deployment *state.Deployment, token string) {
-	files, config := s.files(deployment), deployment.Config.BootConfig
+// Supply keeps the boot files current, with the roots of another boot config, which may be newer.
+func (s *Sidecar) Supply(deployment *state.Deployment, trust *onboardingv1.BootConfig, token string) {
+	files := s.files(deployment)
+	config := &onboardingv1.BootConfig{
+		Sidecar: deployment.Sidecar(), Injection: deployment.Injection(), MeshRoots: trust.GetMeshRoots(), RevocationList: trust.GetRevocationList(),
+	}
 	inPlace, roots := s.state.Prepared || s.adopted, fmt.Sprintf("%x", sha256.Sum256(config.GetMeshRoots()))
 	s.slot.Tasks.Keep(filesTask, fmt.Sprint(s.number, roots, token, sha256.Sum256(config.GetRevocationList())), func(ctx context.Context, post task.Post) {
 		task.Retry(ctx, 5*time.Second, func() (err error) {
@@ -110,6 +129,10 @@ func (s *Sidecar) Supply(deployment *state.Deployment, token string) {
 			return err
 		})
 	})
+}
+
+// KeepLogs keeps the log files within their size.
+func (s *Sidecar) KeepLogs(deployment *state.Deployment) {
 	outputs := []string{deployment.Local.Stdout, deployment.Local.Stderr}
 	if !logfile.Named(outputs[0]) && !logfile.Named(outputs[1]) {
 		s.slot.Tasks.End(logsTask)
@@ -120,8 +143,8 @@ func (s *Sidecar) Supply(deployment *state.Deployment, token string) {
 	})
 }
 
-// Watch follows the readiness of the process, while there is one.
-func (s *Sidecar) Watch(deployment *state.Deployment) {
+// Watch follows the readiness of the process, while there is one. beside says that another sidecar is the one in use.
+func (s *Sidecar) Watch(deployment *state.Deployment, beside bool) {
 	process, now := s.state.Process, &s.state
 	if process.PID == 0 {
 		s.slot.Tasks.End(readinessTask)
@@ -129,7 +152,7 @@ func (s *Sidecar) Watch(deployment *state.Deployment) {
 	}
 	files, outputs := s.files(deployment), runner.Launch{Stdout: deployment.Local.Stdout, Stderr: deployment.Local.Stderr}
 	watched := bootfiles.Watched{
-		Config: deployment.Config.BootConfig, Started: process.Started, WasReady: now.Readiness != nil && now.Readiness.Ready,
+		Config: deployment.Config.BootConfig, Started: process.Started, Beside: beside, WasReady: now.Readiness != nil && now.Readiness.Ready,
 		Output: func(ctx context.Context) output.Lines { return s.slot.Runner.Output(ctx, outputs, process.Started) },
 	}
 	// New roots count only once they are on disk, which is how a retired root is told from a foreign one.
@@ -147,4 +170,4 @@ func (s *Sidecar) Watch(deployment *state.Deployment) {
 }
 
 // Rest ends all work on a slot that has no sidecar to run, except for a stop that is still being tried.
-func (s *Sidecar) Rest() { s.slot.Tasks.End(logsTask, readinessTask, filesTask, killTask) }
+func (s *Sidecar) Rest() { s.slot.Tasks.End(logsTask, readinessTask, filesTask, killTask, policyTask) }

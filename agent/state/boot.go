@@ -2,6 +2,7 @@ package state
 
 import (
 	"os"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -60,6 +61,10 @@ type Sidecars struct {
 	Problem  string `json:"problem,omitempty"`
 	// Waiting holds only an injection, which the active generation gets when its sidecar next starts.
 	Waiting *Config `json:"waiting,omitempty"`
+	// Swap is set while a new sidecar starts beside the active one.
+	Swap *Swap `json:"swap,omitempty"`
+	// Draining are the sidecars that take no new connections, oldest first.
+	Draining []Drain `json:"draining,omitempty"`
 }
 
 // Deployment is a boot config as this host runs it.
@@ -67,6 +72,7 @@ type Deployment struct {
 	Config  Config          `json:"config"`
 	Version string          `json:"version"`
 	Local   bootfiles.Local `json:"local"`
+	Place   Place           `json:"place,omitzero"`
 }
 
 // Sidecar returns the settings of a deployment, which may be nil.
@@ -119,18 +125,26 @@ type Token struct {
 // Boot returns the stored boot state, which is empty if there is none.
 func (d Dir) Boot() (Boot, error) {
 	boot, _, err := read[Boot](d, bootFile)
-	for _, deployment := range []*Deployment{boot.Active, boot.Previous} {
-		if deployment != nil && bootfiles.Check(deployment.Config.BootConfig) != nil {
-			return Boot{}, d.damaged(bootFile)
-		}
-	}
-	if boot.Waiting != nil && bootfiles.CheckInjection(boot.Waiting.GetInjection()) != nil {
-		return Boot{}, d.damaged(bootFile)
-	}
-	if boot.Trial != nil && (boot.Active == nil || boot.Previous == nil) {
+	if !boot.whole() {
 		return Boot{}, d.damaged(bootFile)
 	}
 	return boot, err
+}
+
+func (s Sidecars) whole() bool {
+	switch {
+	case s.Active != nil && !s.Active.whole(), s.Previous != nil && !s.Previous.whole():
+	case s.Waiting != nil && bootfiles.CheckInjection(s.Waiting.GetInjection()) != nil:
+	case s.Trial != nil && (s.Active == nil || s.Previous == nil):
+	case s.Swap != nil && (s.Active == nil || s.Next() == nil || !s.Swap.Outcome.whole()):
+	default:
+		return !slices.ContainsFunc(s.Draining, func(d Drain) bool { return d.Sidecar == nil || !d.Sidecar.whole() })
+	}
+	return false
+}
+
+func (d *Deployment) whole() bool {
+	return d.Place.Slot < bootfiles.Slots && bootfiles.Check(d.Config.BootConfig) == nil
 }
 
 // SaveBoot stores the boot state.

@@ -39,23 +39,31 @@ type captureState struct {
 func (w *Workload) captureHost() capture.Host {
 	settings := w.options.Settings
 	host := capture.Host{
-		StateDir: string(w.options.Dir), ProxyUID: w.options.Account.UID, ProxyPorts: []uint16{settings.Sidecar.StatusPort, settings.Sidecar.AdminPort},
+		StateDir: string(w.options.Dir), ProxyUID: w.options.Account.UID, ProxyPorts: w.privatePorts(),
 		Routed: w.boot.Ports.Routed, Settings: settings.Capture.Rules(), KeepForwards: !w.Protective(),
 	}
 	if w.Protective() {
-		if host.GuardedPort = settings.Sidecar.AdminPort; w.boot.Active != nil {
-			host.GuardedPort = w.boot.Active.Local.AdminPort
-		}
+		host.GuardedPorts = []uint16{settings.Sidecar.AdminPort}
 	}
-	if host.HBONE = w.confinesHBONE(); host.HBONE {
+	host.HBONE = w.confinesHBONE(w.Config())
+	for _, sidecar := range w.boot.Running() {
+		if w.Protective() {
+			host.GuardedPorts = append(host.GuardedPorts, sidecar.Placed().AdminPort)
+		}
+		host.HBONE = host.HBONE || w.confinesHBONE(sidecar.Config.BootConfig)
+	}
+	if active := w.boot.Active; active.Slot() != 0 {
+		host.MovedAdmin = capture.MovedPort{From: active.Local.AdminPort, To: active.Place.AdminPort}
+	}
+	if host.HBONE {
 		host.Endpoints = w.sidecar.State().Inbound.EndpointPorts()
 	}
 	return host
 }
 
-// confinesHBONE reports whether the sidecar takes HBONE, and the rules keep it to the application's ports.
-func (w *Workload) confinesHBONE() bool {
-	return w.Protective() && w.Config().AcceptsHBONE() && w.Config().GetSidecar().GetMode() == onboardingv1.Mode_MODE_TRANSPARENT
+// confinesHBONE reports whether a sidecar takes HBONE, and the rules keep it to the application's ports.
+func (w *Workload) confinesHBONE(config *onboardingv1.BootConfig) bool {
+	return w.protective(config) && config.AcceptsHBONE() && config.GetSidecar().GetMode() == onboardingv1.Mode_MODE_TRANSPARENT
 }
 
 func (w *Workload) captureRules(config *onboardingv1.BootConfig) (capture.Rules, error) {

@@ -69,7 +69,7 @@ func (w *Workload) checkSidecar(list check.List) {
 	default:
 		list.Set(check.Sidecar, check.OK, "running", "")
 		certified := run.Readiness.ExpiresAt.After(time.Now())
-		if err := cmp.Or(w.tunnel.err, w.caTunnel.err); err != nil && (run.Ready() || pending == check.Broken) {
+		if err := cmp.Or(w.activeSlot().tunnel.err, w.activeSlot().caTunnel.err); err != nil && (run.Ready() || pending == check.Broken) {
 			failure, _ := errors.AsType[*link.Failure](err)
 			list.Set(check.Istiod, check.Broken, err.Error(), cmp.Or(failure, &link.Failure{}).Fix)
 		} else if certified {

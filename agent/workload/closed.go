@@ -59,7 +59,7 @@ func (w *Workload) watchMutualTLS() {
 		c.demandsErr = nil
 		return
 	}
-	admin := configdump.NewAdmin(w.boot.Active.Local.AdminPort, w.options.Account.UID)
+	admin := w.sidecar.Admin(w.boot.Active)
 	w.tasks.Keep(mutualTLSTask, fmt.Sprint(w.machine.Run, w.sidecar.State().Process.PID), func(ctx context.Context, post task.Post) {
 		admin.WatchMutualTLS(ctx, func(mutual configdump.MutualTLS, err error) {
 			post(func() {

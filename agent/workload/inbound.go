@@ -12,6 +12,7 @@ import (
 	"mesh.internal/onboarding/agent/inbound"
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/capture"
 	"mesh.internal/onboarding/sidecar/sockets"
 )
@@ -95,18 +96,23 @@ func lookAtSockets(ctx context.Context, path inbound.Path, app inbound.Applicati
 
 // findings returns what keeps requests from Envoy, and from the application.
 func (w *Workload) findings() (envoy, application inbound.Finding) {
-	switch readiness := w.sidecar.State().Readiness; {
-	case readiness == nil:
-	case readiness.Ready:
-		envoy = w.path().CheckEnvoy("")
-	// A starting Envoy has no listeners yet, and what else it rejects is a better reason than their absence.
-	case inbound.NeedsSidecarResource(readiness.Rejected):
-		envoy = w.path().CheckEnvoy(readiness.Rejected)
-	}
+	envoy = checkEnvoy(w.path(), w.sidecar.State().Readiness)
 	if w.inbound.passing && w.probe.passing() {
 		application = w.inbound.finding
 	}
 	return envoy, application
+}
+
+func checkEnvoy(path inbound.Path, readiness *bootfiles.Readiness) inbound.Finding {
+	switch {
+	case readiness == nil:
+	case readiness.Ready:
+		return path.CheckEnvoy("")
+	// A starting Envoy has no listeners yet, and what else it rejects is a better reason than their absence.
+	case inbound.NeedsSidecarResource(readiness.Rejected):
+		return path.CheckEnvoy(readiness.Rejected)
+	}
+	return inbound.Finding{}
 }
 
 // inboundFacts counts a finding against a host with the first defaults only if it is unhealthy anyway.

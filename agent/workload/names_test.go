@@ -7,6 +7,8 @@ import (
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/sidecar/bootfiles"
+	"mesh.internal/onboarding/sidecar/runner"
 )
 
 func TestServiceEntriesAreMatchedByMadeUpAddressesOnlyWhereTheHostsFileHasThem(t *testing.T) {
@@ -25,12 +27,12 @@ func TestServiceEntriesAreMatchedByMadeUpAddressesOnlyWhereTheHostsFileHasThem(t
 		"and their range goes round":      {joined: 2, dnsCapture: true, settings: config.Agent{DNS: config.DNS{Enabled: true}, Capture: config.Capture{ExcludeOutboundRanges: []netip.Prefix{netip.MustParsePrefix("240.0.0.0/4")}}}},
 		"the host's owner lists a domain": {joined: 2, settings: config.Agent{DNS: config.DNS{Enabled: true, ExtraDomains: []string{"db.test"}}}, want: true},
 	} {
-		w := New(task.NewLoop(), Options{Settings: c.settings}, Stored{})
+		w := New(task.NewLoop(), Options{Runners: make([]runner.Runner, bootfiles.Slots), Settings: c.settings}, Stored{})
 		w.host.JoinedDefaults, w.offer.config = c.joined, &onboardingv1.BootConfig{
 			Capture:    &onboardingv1.Capture{OutboundRanges: []string{"0.0.0.0/0"}},
 			DnsCapture: c.dnsCapture, Sidecar: &onboardingv1.Sidecar{Mode: onboardingv1.Mode_MODE_TRANSPARENT, Address: "10.0.0.5", Defaults: c.group},
 		}
-		if got := w.allocates(); got != c.want {
+		if got := w.allocates(w.Config()); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

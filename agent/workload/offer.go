@@ -102,11 +102,14 @@ type Packages struct {
 func (w *Workload) Packages() Packages {
 	facts, active := w.facts(), w.boot.Active
 	offered, wanted := w.machine.Wanted(facts)
+	if next := w.boot.Next(); next != nil {
+		offered, wanted = next.Sidecar().GetPackage(), true
+	}
 	inUse := active.Sidecar().GetPackage()
 	return Packages{
 		InUse: inUse, Before: w.boot.Previous.Sidecar().GetPackage(), Offered: offered,
 		NeedsInUse: active != nil, NeedsOffered: wanted && (active == nil || offered.GetSha256() != inUse.GetSha256()),
 		OffersEnvoy: facts.Offer.GetSidecar().GetMode() != onboardingv1.Mode_MODE_PROXYLESS,
-		Settled:     facts.Offer != nil && facts.Run.Ready() && w.boot.Trial == nil && w.machine.Staged == "",
+		Settled:     facts.Offer != nil && facts.Run.Ready() && w.boot.Trial == nil && w.boot.Swap == nil && w.machine.Staged == "",
 	}
 }

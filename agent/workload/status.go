@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -30,9 +31,25 @@ func (w *Workload) Describe(status *control.Status) {
 		sidecar.Revision, sidecar.Network, sidecar.Istiod = settings.GetRevision(), active.Config.Environment()["ISTIO_META_NETWORK"], settings.GetIstiodAddress()
 		sidecar.MeshRoots = roots.Fingerprints(active.Config.GetMeshRoots())
 	}
+	w.describeSwap(&status.Sidecar)
 	status.Sidecar.LastExit = cmp.Or(now.LastExit, w.earlierExit)
 	if now.Readiness != nil {
 		status.Sidecar.CertificateExpiresAt, status.Sidecar.RejectedConfig = now.Readiness.ExpiresAt, now.Readiness.Rejected
+	}
+}
+
+func (w *Workload) describeSwap(status *control.Sidecar) {
+	m := w.machine
+	status.Replacing, status.SwapNote, status.SwapProblem = m.Replacing(w.facts()), m.SwapWarning(), m.SwapProblem
+	if next := w.boot.Next(); next != nil {
+		status.Starting = next.Version
+	}
+	for _, drain := range w.boot.Draining {
+		shown := control.Drain{Version: drain.Sidecar.Version, Until: m.DrainEnd(drain).UTC().Truncate(time.Second)}
+		if now := w.slots[drain.Sidecar.Slot()].sidecar.State(); now.Counted {
+			shown.Connections = &now.Connections
+		}
+		status.Draining = append(status.Draining, shown)
 	}
 }
 
@@ -48,7 +65,7 @@ func (w *Workload) Warnings() []string {
 	} else if !ready && w.capture.diverts && (now.Readiness != nil || !w.Adopted() || now.Process.Failure != nil) {
 		warnings = append(warnings, "captured outbound calls are refused until the sidecar is ready; capture.includeUsers confines capture to the application's accounts")
 	}
-	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, w.capture.demandsErr, now.FilesErr} {
+	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, w.capture.demandsErr, now.FilesErr, w.swap.closeWarning, w.swap.statusPortErr, w.swap.adminPortErr} {
 		if err != nil {
 			warnings = append(warnings, err.Error())
 		}
@@ -69,8 +86,10 @@ func (w *Workload) Warnings() []string {
 	if problem := w.machine.ProbeProblem(facts); problem != "" {
 		warnings = append(warnings, "the group's new probe fails, so the host keeps its old one until the new one passes: "+problem)
 	}
-	if warning := w.machine.OwnWarning(facts); warning != "" {
-		warnings = append(warnings, warning)
+	for _, warning := range []string{w.machine.OwnWarning(facts), w.machine.SwapWarning()} {
+		if warning != "" {
+			warnings = append(warnings, warning)
+		}
 	}
 	return warnings
 }
@@ -79,7 +98,8 @@ func (w *Workload) Warnings() []string {
 func (w *Workload) Report(report *onboardingv1.HostState) {
 	report.Health, report.MeshRoots = w.machine.Health, roots.Fingerprints(w.Config().GetMeshRoots())
 	report.Sidecar = w.machine.SidecarState(w.facts())
-	report.Sidecar.Defaults, report.Sidecar.Hbone = w.Defaults(), w.confinesHBONE()
+	report.Sidecar.Defaults, report.Sidecar.Hbone = w.Defaults(), w.confinesHBONE(w.Config())
+	report.Sidecar.DrainingConnections = w.drainingConnections()
 	if readiness := w.sidecar.State().Readiness; readiness != nil {
 		report.CertificateRoot, report.Sidecar.RejectedConfig = readiness.Root, readiness.Rejected
 	}

@@ -20,29 +20,31 @@ type tunnelState struct {
 }
 
 // keepTunnels carries the sidecar's connections to istiod, and to a CA that is not istiod.
-func (w *Workload) keepTunnels(active *state.Deployment) {
-	revision, port := active.Sidecar().GetRevision(), active.Local.StatusPort
-	w.keepTunnel(tunnelTask, &w.tunnel, active.Sidecar().GetIstiodAddress() == "", link.Destination{Revision: revision}, tunnel.Address(port))
-	w.keepTunnel(caTunnelTask, &w.caTunnel, active.Injection().GetTunneledCa() != "", link.Destination{Revision: revision, CA: true}, tunnel.CAAddress(port))
+func (w *Workload) keepTunnels(s *slot, sidecar *state.Deployment) {
+	revision, port := sidecar.Sidecar().GetRevision(), sidecar.Placed().StatusPort
+	w.keepTunnel(s.Tasks, tunnelTask, &s.tunnel, sidecar.Sidecar().GetIstiodAddress() == "", link.Destination{Revision: revision}, tunnel.Address(port))
+	w.keepTunnel(s.Tasks, caTunnelTask, &s.caTunnel, sidecar.Injection().GetTunneledCa() != "", link.Destination{Revision: revision, CA: true}, tunnel.CAAddress(port))
 }
 
-func (w *Workload) keepTunnel(name string, known *tunnelState, wanted bool, to link.Destination, address string) {
+func (s *slot) tunnelsTried() bool { return s.tunnel.tried && s.caTunnel.tried }
+
+func (w *Workload) keepTunnel(tasks *task.Set, name string, known *tunnelState, wanted bool, to link.Destination, address string) {
 	open, serve := w.host.Link.Tunnel, tunnel.Serve
 	if !wanted || open == nil {
-		w.tasks.End(name)
+		tasks.End(name)
 		*known = tunnelState{tried: open != nil}
 		return
 	}
 	if to.CA {
 		serve = tunnel.ServeCA
 	}
-	w.tasks.Keep(name, fmt.Sprint(address, to, w.host.Link.TunnelID), func(ctx context.Context, post task.Post) {
+	tasks.Keep(name, fmt.Sprint(address, to, w.host.Link.TunnelID), func(ctx context.Context, post task.Post) {
 		carry := func(ctx context.Context, conn net.Conn, opened func()) error { return open(ctx, to, conn, opened) }
 		serve(ctx, address, carry, func(err error) { post(func() { *known = tunnelState{tried: true, err: err} }) })
 	})
 }
 
-func (w *Workload) closeTunnels() {
-	w.tasks.End(tunnelTask, caTunnelTask)
-	w.tunnel, w.caTunnel = tunnelState{}, tunnelState{}
+func (s *slot) closeTunnels() {
+	s.Tasks.End(tunnelTask, caTunnelTask)
+	s.tunnel, s.caTunnel = tunnelState{}, tunnelState{}
 }

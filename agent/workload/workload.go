@@ -30,7 +30,8 @@ type Options struct {
 	Dir      state.Dir
 	Settings config.Agent
 	Account  account.Account
-	Runner   runner.Runner
+	// Runners has one for each slot.
+	Runners []runner.Runner
 	// Systemd says that the sidecar's output is in the journal.
 	Systemd bool
 	// Blocked says that the configuration or the state is unusable, so that the workload can only be taken out.
@@ -46,8 +47,8 @@ type Stored struct {
 	Cordons []string
 	// Lost says that the boot state was damaged, so that nothing tells what is in place.
 	Lost bool
-	// Running says that its sidecar is alive.
-	Running bool
+	// Running are the slots in which a sidecar is alive.
+	Running []uint8
 }
 
 // Host is what a workload is told of its host at each turn.
@@ -64,6 +65,8 @@ type Host struct {
 	JoinedDefaults uint32
 	// Local is nil until the host's addresses are known.
 	Local *bootfiles.Local
+	// LostAddresses have gone from its interfaces.
+	LostAddresses []string
 	// Binaries holds the outcome of getting each package, by its digest.
 	Binaries map[string]Binary
 	Link     Link
@@ -103,14 +106,18 @@ type Workload struct {
 	boot    state.Boot
 	cordons []string
 
-	offer            offer
-	capture          captureState
-	tunnel, caTunnel tunnelState
-	probe            probeState
-	inbound          inboundState
+	offer   offer
+	capture captureState
+	probe   probeState
+	inbound inboundState
 
-	slot    sidecar.Slot
+	swap swapState
+
+	slots [bootfiles.Slots]slot
+	// sidecar is the one in the active slot.
 	sidecar *sidecar.Sidecar
+	// numbered counts the sidecars so far.
+	numbered int
 	// earlierCrashes counts those of the sidecars before the present one.
 	earlierCrashes int
 	earlierExit    *control.Exit
@@ -124,22 +131,29 @@ func New(loop *task.Loop, options Options, stored Stored) *Workload {
 	w := &Workload{
 		options: options, tasks: loop.NewSet(), machine: lifecycle.New(stored.Boot.Sidecars, stored.Running, time.Now()),
 		boot: stored.Boot, cordons: stored.Cordons, capture: captureState{unrecorded: stored.Lost},
-		slot: sidecar.Slot{Dir: string(options.Dir), Account: options.Account, Runner: options.Runner, Tasks: loop.NewSet()},
 	}
-	w.sidecar = sidecar.New(w.slot, w.machine.Run, stored.Running)
+	w.openSlots(loop, stored.Running)
 	return w
 }
 
 // Decide steps the machine. What Boot then returns must be stored before Act.
 func (w *Workload) Decide(host Host) {
-	m, run, tried := w.machine, w.machine.Run, w.machine.NewProbe
+	m, run, swaps, tried := w.machine, w.machine.Run, w.machine.Swaps, w.machine.NewProbe
 	w.host = host
 	if m.Step(w.facts()); m.Run != run {
-		w.earlierCrashes += w.sidecar.State().Crashes
-		w.earlierExit = cmp.Or(w.sidecar.State().LastExit, w.earlierExit)
-		w.sidecar, w.stopped, w.probe, w.inbound = sidecar.New(w.slot, m.Run, false), false, probeState{}, inboundState{}
+		for i := range w.slots {
+			w.renew(&w.slots[i], false)
+		}
+		w.stopped, w.probe, w.inbound = false, probeState{}, inboundState{}
 		// What the last sidecar's tasks still post must not count for this one.
 		w.tasks.End(probeTask, inboundTask)
+	}
+	if next := m.Sidecars.Next(); m.Swaps != swaps && next != nil {
+		w.renew(&w.slots[next.Slot()], false)
+	}
+	if now := w.slots[m.Sidecars.Active.Slot()].sidecar; now != w.sidecar {
+		w.earlierCrashes += w.sidecar.State().Crashes
+		w.earlierExit, w.sidecar = cmp.Or(w.sidecar.State().LastExit, w.earlierExit), now
 	}
 	if m.NewProbe != tried {
 		w.probe.newVerdict = nil
@@ -158,48 +172,34 @@ func (w *Workload) facts() lifecycle.Facts {
 	for digest, binary := range host.Binaries {
 		binaries[digest] = lifecycle.Binary{Version: binary.Version, Problem: binary.Problem}
 	}
-	return lifecycle.Facts{
+	facts := lifecycle.Facts{
 		Now: time.Now(), Exit: host.Exit, Barred: link.Barred, Cordons: w.cordons, Local: host.Local,
 		DiskProblem: host.DiskProblem, RestartRejecting: w.Protective(),
 		Offer: w.offer.config, Roots: w.offer.roots, RevocationList: w.offer.revoked, Permit: link.Permit,
 		Connected: link.Connected, Unreachable: link.Unreachable, Withdrawn: link.Withdrawn, Deregistered: link.Deregistered,
-		InService: host.InService, TunnelTried: w.tunnel.tried && w.caTunnel.tried, HasCredential: w.hasCredential(),
-		Binaries: binaries, Stopped: w.stopped, Capture: w.capture.inForce,
-		Run: lifecycle.Run{
-			Prepared: now.Prepared, Process: now.Process, Crashes: now.Crashes, Readiness: now.Readiness, WasReady: now.WasReady,
-			Probe: w.probeVerdict(), NewProbe: w.probe.newVerdict, WasPassing: w.probe.wasPassing, Inbound: w.inboundFacts(),
-		},
+		InService: host.InService, TunnelTried: w.activeSlot().tunnelsTried(), HasCredential: w.hasCredential(),
+		Binaries: binaries, Stopped: w.stopped && w.othersEnded(), Capture: w.capture.inForce,
+		Run: runOf(now), LostAddresses: host.LostAddresses,
 	}
+	run := &facts.Run
+	run.Probe, run.NewProbe, run.WasPassing, run.Inbound = w.probeVerdict(), w.probe.newVerdict, w.probe.wasPassing, w.inboundFacts()
+	w.addSwapFacts(&facts)
+	return facts
+}
+
+func runOf(now sidecar.State) lifecycle.Run {
+	return lifecycle.Run{Prepared: now.Prepared, Process: now.Process, Crashes: now.Crashes, Readiness: now.Readiness, WasReady: now.WasReady}
 }
 
 // Act keeps a task running for each thing that the machine wants.
 func (w *Workload) Act() {
 	w.keepCapture()
-	active := w.boot.Active
-	wanted := !w.options.Blocked && active != nil && !w.Stopped()
-	if wanted {
-		w.keepTunnels(active)
-	} else {
-		w.closeTunnels()
-		w.sidecar.Rest()
+	for i := range w.slots {
+		w.keepSlot(&w.slots[i])
 	}
-	switch {
-	case w.machine.Phase == lifecycle.Draining:
-		w.sidecar.Stop(active, w.host.Link.Barred, func(err error) {
-			// Only an exit can go on without the sidecar's having stopped.
-			w.stopErr, w.stopped = err, w.machine.Phase == lifecycle.Draining && (err == nil || w.host.Exit != "")
-		})
-	case wanted:
-		w.sidecar.Supply(active, w.boot.Tokens[active.Sidecar().GetServiceAccount()].Value)
-		digest := active.Sidecar().GetPackage().GetSha256()
-		if binary := w.host.Binaries[digest]; w.machine.Start && binary.OnDisk {
-			w.sidecar.Run(active, sidecar.Program{Binary: binary.Sidecar, Allocate: w.allocates()}, func() { w.options.BinaryLost(digest) })
-		}
-		w.sidecar.Watch(active)
-		if pid := w.machine.Kill; pid != 0 {
-			w.sidecar.Kill(pid)
-		}
-	}
+	w.keepUsualPorts()
+	w.keepRoom()
+	w.keepRequests()
 	w.keepProbe()
 	w.keepNewProbe()
 	w.keepInbound()
@@ -212,12 +212,18 @@ func (w *Workload) Boot() state.Boot { return w.boot }
 func (w *Workload) Config() *onboardingv1.BootConfig { return w.machine.Config(w.offer.config) }
 
 // Defaults returns the version of the defaults that the workload follows: its group's, or else that of its join.
-func (w *Workload) Defaults() uint32 {
-	return min(cmp.Or(w.Config().GetSidecar().GetDefaults(), w.host.JoinedDefaults, onboardingv1.FirstDefaults), onboardingv1.CurrentDefaults)
+func (w *Workload) Defaults() uint32 { return w.defaults(w.Config()) }
+
+func (w *Workload) defaults(config *onboardingv1.BootConfig) uint32 {
+	return min(cmp.Or(config.GetSidecar().GetDefaults(), w.host.JoinedDefaults, onboardingv1.FirstDefaults), onboardingv1.CurrentDefaults)
 }
 
 // Protective reports whether the workload follows the defaults that earlier hosts must opt in to.
-func (w *Workload) Protective() bool { return w.Defaults() >= lifecycle.ProtectiveDefaults }
+func (w *Workload) Protective() bool { return w.protective(w.Config()) }
+
+func (w *Workload) protective(config *onboardingv1.BootConfig) bool {
+	return w.defaults(config) >= lifecycle.ProtectiveDefaults
+}
 
 // Wake returns when time alone will call for another turn, or the zero time.
 func (w *Workload) Wake() time.Time { return w.machine.Wake }

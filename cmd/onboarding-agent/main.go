@@ -53,7 +53,7 @@ func newRootCommand() *cobra.Command {
 	addHostFlags(root)
 	root.PersistentPreRun = warnOfBlanks
 	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), newWaitCommand(), newStatusCommand(), newDoctorCommand(),
-		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newClosePortsCommand(), newManCommand(),
+		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newRestartCommand(), newClosePortsCommand(), newManCommand(),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Example: "  onboarding-agent version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), version) },
@@ -61,6 +61,14 @@ func newRootCommand() *cobra.Command {
 		&cobra.Command{
 			Use: "exec-sidecar", Hidden: true, Args: cobra.NoArgs,
 			RunE: func(*cobra.Command, []string) error { return runner.ExecSidecar() },
+		},
+		&cobra.Command{
+			Use: "add-sidecar", Hidden: true, Args: cobra.NoArgs,
+			RunE: func(*cobra.Command, []string) error { return runner.AddSidecar() },
+		},
+		&cobra.Command{
+			Use: runner.HoldCommand, Hidden: true, Args: cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error { return runner.HoldSidecars(cmd.Context()) },
 		})
 	return root
 }

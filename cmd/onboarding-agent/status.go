@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -75,6 +76,16 @@ func printStatus(s screen, status control.Status) {
 			process += ", on trial"
 		}
 		s.field("Sidecar", fmt.Sprintf("%s, %s mode, %s", sidecar.Version, sidecar.Mode, process))
+	}
+	if version := status.Sidecar.Starting; version != "" {
+		s.field("Next", version+", starting beside it")
+	}
+	for _, drain := range status.Sidecar.Draining {
+		count := "its"
+		if drain.Connections != nil {
+			count = strconv.Itoa(*drain.Connections)
+		}
+		s.field("Old", fmt.Sprintf("%s, draining %s connections until %s at the latest", drain.Version, count, drain.Until.Format(time.RFC3339)))
 	}
 	if exit := status.Sidecar.LastExit; exit != nil {
 		s.field("Exit", exit.At.Format(time.RFC3339)+", "+exit.Reason)

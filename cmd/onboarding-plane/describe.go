@@ -68,6 +68,7 @@ func printDescription(out io.Writer, d fleet.Description) error {
 		{"  Agent", d.AgentVersion},
 		{"  Sidecar", d.SidecarVersion},
 		{"  Revision", d.Revision},
+		{"  Draining", draining(d.Draining, int64(d.DrainingConnections))},
 		{"  Mesh roots", short(d.MeshRoots...)},
 		{"  Plane roots", short(d.PlaneRoots...)},
 	}

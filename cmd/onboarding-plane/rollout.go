@@ -135,15 +135,23 @@ func printRollouts(out io.Writer, rollouts []listedRollout) error {
 		fmt.Fprintln(out, "There are no rollouts, so each host keeps its version.")
 		return nil
 	}
-	rows := [][]string{{"ROLLOUT", "GROUP", "VERSION", "PHASE", "UPDATED", "MESSAGE"}}
+	rows := [][]string{{"ROLLOUT", "GROUP", "VERSION", "PHASE", "UPDATED", "DRAINING", "MESSAGE"}}
 	for _, r := range rollouts {
 		groups := r.Groups
 		if len(groups) == 0 {
 			groups = []onboarding.GroupRollout{{RolloutProgress: r.RolloutProgress}}
 		}
 		for _, g := range groups {
-			rows = append(rows, []string{r.Namespace + "/" + r.Name, g.Name, g.Version, string(g.Phase), fmt.Sprintf("%d/%d", g.Updated, g.Hosts), g.Message})
+			rows = append(rows, []string{r.Namespace + "/" + r.Name, g.Name, g.Version, string(g.Phase), fmt.Sprintf("%d/%d", g.Updated, g.Hosts), draining(g.Draining, g.DrainingConnections), g.Message})
 		}
 	}
 	return printTable(out, rows)
+}
+
+// draining is empty if no sidecar drains.
+func draining(sidecars int32, connections int64) string {
+	if sidecars == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d (%d connections)", sidecars, connections)
 }

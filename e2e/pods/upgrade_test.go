@@ -105,6 +105,19 @@ func TestUpgradeFromTheRelease(t *testing.T) {
 	}
 	vm.Await("onboarding-agent status | grep 'settings wait for the sidecar.s next replacement'")
 	expectUndisturbed("the agent's upgrade")
+
+	t.Log("the released commit's sidecar is replaced with no failed call")
+	vm.Run("onboarding-agent restart")
+	if now := lasting(); now == before {
+		t.Fatalf("the restart has changed nothing of\n%s", now)
+	}
+	vm.Await("onboarding-agent status | grep Sidecar: | grep -v trial")
+	for name, load := range loads {
+		load.AwaitCalls(100)
+		if tally := load.Tally(); tally.Clean() != nil {
+			t.Errorf("after the swap, %s: %v", name, tally.Clean())
+		}
+	}
 }
 
 func status(m *podcluster.Mesh, vm *podcluster.Workload) (status lab.Status) {

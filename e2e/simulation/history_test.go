@@ -17,6 +17,7 @@ import (
 func history(t *rapid.T, shared *templates) {
 	w := newWorld(t, shared)
 	w.routable, w.balance = rapid.Bool().Draw(t, "routable"), uniform(t, 4, "balance")
+	w.cramped = pick(w, "cramped", "none", "some", "all")
 	for _, size := range rapid.SliceOfN(rapid.SampledFrom([]int{0, 1, 2, 2, 3, 3, 4, 5, 8}), 1, 2).Draw(t, "sizes") {
 		w.addGroup(size)
 	}

@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,7 +17,6 @@ import (
 	"mesh.internal/onboarding/plane/hosts"
 	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/capture"
-	"mesh.internal/onboarding/sidecar/runner"
 )
 
 // host is a machine, with the agent's real state machine and a model of all that it supervises.
@@ -44,6 +42,11 @@ type host struct {
 	// stayOff is how long it stays off once it has shut down.
 	stayOff time.Duration
 	run     lifecycle.Run
+	// next is the sidecar that starts beside the active one. draining holds, by slot, when each replaced one loses its last connection.
+	next     lifecycle.Run
+	draining [bootfiles.Slots]time.Time
+	// cramped says that it has no memory for a second sidecar.
+	cramped bool
 	// tokens are the accounts that the plane has given it tokens for since it booted.
 	tokens []string
 
@@ -64,6 +67,7 @@ type host struct {
 
 func (w *world) addHost(g *group) *host {
 	h := &host{world: w, group: g, name: fmt.Sprint("host", len(w.hosts)), local: new(bootfiles.Local)}
+	h.cramped = w.cramped == "all" || w.cramped == "some" && len(w.hosts)%2 == 0
 	h.key = types.NamespacedName{Namespace: namespace, Name: h.name}
 	h.addresses = []*onboardingv1.Address{{Ip: fmt.Sprint("10.0.0.", len(w.hosts)+1), Type: onboardingv1.Address_TYPE_VPC}}
 	h.stored.enrollment = &onboarding.Enrollment{Spec: onboarding.EnrollmentSpec{Namespace: namespace, Host: h.name, Group: g.name}}
@@ -95,7 +99,8 @@ func (h *host) startAgent() {
 	for _, version := range []string{firstVersion, goodVersion, crashes, breaksApp, killsHost} {
 		binaries[version] = lifecycle.Binary{Version: version}
 	}
-	h.machine, h.reports = lifecycle.New(h.disk.Sidecars, h.run.Process.PID != 0, h.now), lifecycle.Reports{}
+	h.machine, h.reports = lifecycle.New(h.disk.Sidecars, h.runningSlots(), h.now), lifecycle.Reports{}
+	h.disk.Sidecars = h.machine.Sidecars
 	h.facts = lifecycle.Facts{Binaries: binaries, InService: true, TunnelTried: true, Capture: &lifecycle.Capture{Outbound: true}}
 	h.hello, h.reconnect, h.stale = &onboardingv1.Hello{Instance: fmt.Sprint(h.boots)}, h.now, true
 }
@@ -112,7 +117,8 @@ func (h *host) stopAgent() {
 }
 
 func (h *host) powerOff() {
-	h.powered, h.run = false, lifecycle.Run{}
+	h.powered = false
+	h.endSidecars()
 	h.stopAgent()
 }
 
@@ -179,8 +185,8 @@ func cannotStart(sidecar *state.Deployment) bool {
 }
 
 // reachesIstiod follows the tunnel's rule: it leads to the group's revision, and to the one that the host has proven.
-func (h *host) reachesIstiod() bool {
-	revision, stored := h.active().Sidecar().GetRevision(), h.stored
+func (h *host) reachesIstiod(sidecar *state.Deployment) bool {
+	revision, stored := sidecar.Sidecar().GetRevision(), h.stored
 	allowed := revision == h.group.settings.revision || revision == stored.enrollment.Spec.Proven.Revision ||
 		stored.registration != nil && revision == stored.registration.Status.Sidecar.ProvenRevision
 	return allowed && h.cuts == 0 && (h.replicas[0].up || h.replicas[1].up)
@@ -205,23 +211,19 @@ func (h *host) verdictOf(spec *onboardingv1.Probe, last *probe.Verdict) *probe.V
 
 func (h *host) superviseSidecar() {
 	run, m := &h.run, h.machine
-	switch {
-	case m != nil && m.Phase == lifecycle.Draining:
-		h.run, h.facts.Stopped, h.stale = lifecycle.Run{}, true, true
+	if m != nil && m.Phase == lifecycle.Draining {
+		h.endSidecars()
+		h.facts.Stopped, h.stale = true, true
 		return
-	case run.Process.PID == 0 && (m == nil || !m.Start || run.Crashes > 3):
-	case run.Process.PID == 0:
-		run.Process, run.Readiness, h.stale = runner.Process{PID: 1, Started: h.now}, &bootfiles.Readiness{Problem: "it is starting"}, true
-	case h.active().Version == killsHost:
-		h.note(h.name, "is killed by its sidecar")
-		h.watch.failedChange = h.group.changeOf(h.active().Sidecar().GetGeneration())
-		h.powerOff()
-		return
-	case cannotStart(h.active()):
-		run.Process, run.Readiness, run.Crashes, h.stale = runner.Process{Failure: errors.New("it exited")}, nil, run.Crashes+1, true
-	case !run.Ready() && h.reachesIstiod():
-		run.Readiness, run.WasReady, h.stale = &bootfiles.Readiness{Ready: true}, true, true
 	}
+	h.supervise(run, h.active(), m != nil && m.Start)
+	if next := h.disk.Next(); next != nil && h.powered {
+		h.supervise(&h.next, next, m != nil)
+	}
+	if !h.powered {
+		return
+	}
+	h.superviseDrains()
 	if m != nil && run.WasReady {
 		run.Probe = h.verdictOf(h.active().Config.GetProbe(), run.Probe)
 		if run.WasPassing = run.WasPassing || run.Probe.Passing; m.NewProbe != nil {
@@ -285,9 +287,13 @@ func (h *host) stepMachine() {
 	f.Now, f.Local, f.Run, f.Permit = h.now, h.local, h.run, h.reports.Permit
 	f.Withdrawn, f.Deregistered = h.reports.Withdrawn(), h.reports.Deregistered()
 	f.Run.Prepared, f.HasCredential = true, slices.Contains(h.tokens, m.Sidecars.Active.Sidecar().GetServiceAccount())
-	run, tried, phase, active := m.Run, m.NewProbe, m.Phase, m.Sidecars.Active
+	run, swaps, tried, phase, active := m.Run, m.Swaps, m.NewProbe, m.Phase, m.Sidecars.Active
+	f.Next, f.Room = h.next, h.room()
 	if m.Step(*f); m.Run != run {
 		h.run, f.Stopped = lifecycle.Run{}, false
+	}
+	if m.Run == run {
+		h.followSwap(swaps)
 	}
 	if m.NewProbe != tried {
 		h.run.NewProbe = nil
@@ -318,7 +324,7 @@ func (h *host) stepMachine() {
 
 // restless reports whether time alone will change something about the host.
 func (h *host) restless() bool {
-	if h.machine != nil && (!h.machine.Wake.IsZero() || h.session == nil && !h.stored.enrollment.Spec.Evicted) {
+	if h.machine != nil && (!h.machine.Wake.IsZero() || len(h.disk.Running()) > 1 || h.session == nil && !h.stored.enrollment.Spec.Evicted) {
 		return true
 	}
 	waiting := slices.ContainsFunc(h.replicas[:], func(r *replica) bool { return !r.seat(h).wake.IsZero() })

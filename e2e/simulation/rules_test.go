@@ -160,13 +160,19 @@ func (g *group) checkTurns(next onboarding.GroupStateSpec) {
 		}
 		others := 0
 		for _, other := range g.members {
-			if other != h && other.stored.registration != nil && (!getsTraffic(other.stored.entry) || next.TurnOf(other.name).Kind != "") {
+			out, its := !getsTraffic(other.stored.entry), next.TurnOf(other.name)
+			counts := out || its.Kind != "" && !its.OverlapOnly
+			// A host that stays in rotation waits only for the turns of others that are in it.
+			if turn.OverlapOnly {
+				counts = !out && its.Kind != ""
+			}
+			if other != h && other.stored.registration != nil && counts {
 				others++
 			}
 		}
 		// While writes are refused or a replica has just died, a registration may not say what its entry does.
 		if getsTraffic(h.stored.entry) && others >= g.budget() && g.since(g.refusedUntil) > 4*time.Second && g.since(g.crashed) > 2*lostAfter {
-			g.fail("%s gets a turn while %d other hosts are out, and the budget is %d", h.name, others, g.budget())
+			g.fail("%s gets a turn while %d other hosts are out, and the budget is %d: %+v", h.name, others, g.budget(), next.Turns)
 		}
 	}
 }
@@ -177,7 +183,7 @@ func (h *host) checkStep(was lifecycle.Phase, before *state.Deployment) {
 	chosen := h.facts.Exit == "" && m.Sidecars.Trial == nil
 	switch {
 	case was == m.Phase:
-	case m.Phase == lifecycle.Withdrawing && chosen && getsTraffic(h.stored.entry) && !m.OutOfRotation() && turn.Kind == "" && h.cuts == 0:
+	case m.Phase == lifecycle.Withdrawing && chosen && getsTraffic(h.stored.entry) && !m.OutOfRotation() && (turn.Kind == "" || turn.OverlapOnly) && h.cuts == 0:
 		h.fail("%s leaves for a change with no turn", h.name)
 	case m.Phase == lifecycle.Draining && chosen && getsTraffic(h.stored.entry) && h.run.WasPassing && h.reports.Standing != nil:
 		h.fail("%s stops its sidecar for a change while it gets traffic", h.name)
@@ -255,6 +261,8 @@ func (w *world) checkAtRest() {
 			able := h.powered && !orders.Cordoned && !orders.Evicted && active != nil && !cannotStart(active) && !isBadVersion(active.Version) &&
 				active.Config.GetProbe().GetTcp().GetPort() != wrongPort
 			switch serves := getsTraffic(h.stored.entry); {
+			case len(h.runningSlots()) > 1:
+				w.fail("%s is left with sidecars in slots %v", h.name, h.runningSlots())
 			case able && !serves:
 				w.fail("%s could serve, and does not", h.name)
 			case !h.powered && (h.stored.registration != nil || h.stored.entry != nil):

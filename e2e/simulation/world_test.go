@@ -32,6 +32,8 @@ type world struct {
 	now time.Time
 	// balance has a bit for every other host, which decides the replica that it links to first.
 	balance int
+	// cramped says which hosts cannot overlap their sidecars: none, some or all.
+	cramped string
 	// templates outlasts the history, since computing one costs more than the rest of it.
 	templates *templates
 

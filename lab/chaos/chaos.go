@@ -28,6 +28,8 @@ type Options struct {
 	Direct bool
 	// ShortOnly leaves out the faults that outlast --lost-after.
 	ShortOnly bool
+	// Changes adds rollouts and edits. The agents share a network namespace and may not change it, so it must have tcp_migrate_req on.
+	Changes bool
 }
 
 // outside is a server that no fault touches. The hosts' own calls go to it.
@@ -42,25 +44,32 @@ type host struct {
 }
 
 type run struct {
-	t        lab.T
-	mesh     *lab.Mesh
-	plane    *lab.Plane
-	hosts    []host
+	t     lab.T
+	mesh  *lab.Mesh
+	plane *lab.Plane
+	hosts []host
+	// all has the retired hosts too.
+	all      []host
 	caller   host
 	client   lab.Caller
 	inbound  *lab.Load
 	outbound []*lab.Load
 	result   Result
+	changes  *changes
 }
 
-// Run fails t if a sidecar restarts or the records do not come right. Failed
+// Run fails t if a sidecar restarts unasked or the records do not come right. Failed
 // requests are in the result. The mesh must be alone in its lab.
 func Run(t lab.T, m *lab.Mesh, options Options) Result {
 	r := &run{t: t, mesh: m, result: Result{Faults: map[Kind]int{}}}
 	m.AddHTTPGroup("server")
 	m.AddHTTPGroup("client")
 	r.startOutside()
-	r.plane = m.StartPlane(lab.PlaneOptions{Replicas: replicas, Direct: options.Direct, Flags: []string{
+	var sidecars string
+	if options.Changes {
+		sidecars = r.prepareChanges()
+	}
+	r.plane = m.StartPlane(lab.PlaneOptions{SidecarDir: sidecars, Replicas: replicas, Direct: options.Direct, Flags: []string{
 		"--lost-after", lostAfter.String(), "--remove-after", removeAfter.String(),
 	}})
 	r.caller = r.join("client")
@@ -90,6 +99,9 @@ func Run(t lab.T, m *lab.Mesh, options Options) Result {
 		load.Stop()
 	}
 	r.result.Inbound, r.result.Outbound = r.tallies()
+	if options.Changes {
+		r.countSwaps()
+	}
 	r.result.Took = time.Since(start)
 	return r.result
 }
@@ -113,7 +125,7 @@ func (r *run) join(group string) host {
 	status, caller := joined.AwaitServing(), joined.Caller(outside)
 	caller.AwaitServers(&lab.Host{Name: outside})
 	h := host{HTTPHost: joined, record: status.Host, sidecar: status.Sidecar.PID, outbound: caller.StartLoadOf(20)}
-	r.outbound = append(r.outbound, h.outbound)
+	r.outbound, r.all = append(r.outbound, h.outbound), append(r.all, h)
 	return h
 }
 
@@ -186,9 +198,12 @@ func (r *run) entryVersions() map[string]string {
 }
 
 func (r *run) check(before map[string]string) {
+	if r.changes != nil {
+		r.finishChanges()
+	}
 	for _, h := range r.live() {
 		status := h.Await("to serve and be connected", func(s lab.Status) bool { return s.Serving && s.Link.Connected })
-		if status.Sidecar.PID != h.sidecar {
+		if status.Sidecar.PID != h.sidecar && r.changes == nil {
 			r.t.Errorf("the sidecar of %s was restarted", h.Name)
 		}
 	}

@@ -10,6 +10,9 @@ import (
 
 // inject breaks something, and mends it once the fault has been held.
 func (r *run) inject(ctx context.Context, f fault) error {
+	if f.part == groups {
+		return r.change(ctx, f.action)
+	}
 	if f.part == links {
 		switch f.action {
 		case refuse:

@@ -22,7 +22,9 @@ type Result struct {
 	Checks int
 	// Disturbed counts the times that a live host's entry was written during a round.
 	Disturbed int
-	Took      time.Duration
+	// Swaps counts the sidecars that took over from another.
+	Swaps int
+	Took  time.Duration
 }
 
 // Clean returns an error if a request failed.
@@ -31,7 +33,7 @@ func (r Result) Clean() error { return errors.Join(r.Inbound.Clean(), r.Outbound
 func (r Result) String() string {
 	var text strings.Builder
 	total := 0
-	for _, kind := range Kinds() {
+	for _, kind := range (Options{Changes: r.Swaps > 0}).Kinds() {
 		total += r.Faults[kind]
 		fmt.Fprintf(&text, "%4d  %s\n", r.Faults[kind], kind)
 	}
@@ -41,6 +43,7 @@ func (r Result) String() string {
 	for _, step := range r.Harmful {
 		fmt.Fprintf(&text, "      %s\n", step)
 	}
+	fmt.Fprintf(&text, "%d sidecars took over from another\n", r.Swaps)
 	fmt.Fprintf(&text, "%d checks found the registrations and entries to be exactly those of the live hosts\n", r.Checks)
 	fmt.Fprintf(&text, "%d times a live host's entry was written during a round of faults", r.Disturbed)
 	return text.String()

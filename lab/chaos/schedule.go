@@ -38,6 +38,8 @@ const (
 	cut     action = "cut"
 	refuse  action = "refuse"
 	silence action = "silence"
+	edit    action = "edit"
+	rollOut action = "roll out a version to"
 )
 
 type part string
@@ -48,14 +50,19 @@ const (
 	istiod    part = "istiod"
 	apiServer part = "API server"
 	links     part = "links"
+	groups    part = "groups"
 )
 
-// Kinds lists the faults. A run of this many has one of each.
-func Kinds() []Kind {
-	return []Kind{
+// Kinds lists the faults of a run. A run of this many has one of each.
+func (o Options) Kinds() []Kind {
+	kinds := []Kind{
 		{kill, replica}, {pause, replica}, {kill, agent}, {pause, agent}, {kill, istiod}, {pause, istiod},
 		{kill, apiServer}, {pause, apiServer}, {cut, links}, {refuse, links}, {silence, links},
 	}
+	if o.Changes {
+		kinds = append(kinds, Kind{edit, groups}, Kind{rollOut, groups})
+	}
+	return kinds
 }
 
 type fault struct {
@@ -65,15 +72,18 @@ type fault struct {
 	hold  time.Duration
 }
 
-// long reports whether the fault outlasts lostAfter. A cut is over at once.
-func (f fault) long() bool { return f.hold > lostAfter && f.action != cut }
+// lasts is false of a cut and of a change, which are made at once.
+func (k Kind) lasts() bool { return k.action != cut && k.part != groups }
+
+// long reports whether the fault outlasts lostAfter.
+func (f fault) long() bool { return f.hold > lostAfter && f.lasts() }
 
 func (f fault) String() string {
 	text := f.Kind.String()
 	if f.part == replica || f.part == agent {
 		text += fmt.Sprint(" ", f.which)
 	}
-	if f.action != cut {
+	if f.lasts() {
 		text += fmt.Sprint(" for ", f.hold)
 	}
 	return text
@@ -104,12 +114,12 @@ func schedule(options Options) []round {
 	)
 	for n := range options.Faults {
 		if len(deck) == 0 {
-			deck = Kinds()
+			deck = options.Kinds()
 			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
 		next := fault{Kind: deck[0], hold: upTo(maxHold)}
 		deck = deck[1:]
-		if !options.ShortOnly && n/len(Kinds())%longEvery == 0 {
+		if !options.ShortOnly && n/len(options.Kinds())%longEvery == 0 {
 			next.hold = lostAfter + time.Second + upTo(lostAfter)
 		}
 		switch next.part {

@@ -16,7 +16,7 @@ func TestEveryKindStrikesEquallyOftenAndNoTargetTwiceAtOnce(t *testing.T) {
 	const each = 7
 	for seed := range uint64(100) {
 		counts := map[Kind]int{}
-		for _, round := range schedule(Options{Seed: seed, Faults: each * len(Kinds())}) {
+		for _, round := range schedule(Options{Seed: seed, Changes: true, Faults: each * len(kinds())}) {
 			for _, step := range round.steps {
 				targets := map[fault]bool{}
 				for _, f := range step.faults {
@@ -28,7 +28,7 @@ func TestEveryKindStrikesEquallyOftenAndNoTargetTwiceAtOnce(t *testing.T) {
 				}
 			}
 		}
-		for _, kind := range Kinds() {
+		for _, kind := range kinds() {
 			if counts[kind] != each {
 				t.Errorf("seed %d has %d of %s, want %d", seed, counts[kind], kind, each)
 			}
@@ -39,17 +39,19 @@ func TestEveryKindStrikesEquallyOftenAndNoTargetTwiceAtOnce(t *testing.T) {
 func TestEveryKindThatLastsIsHeldBothShorterAndLongerThanLostAfter(t *testing.T) {
 	for _, shortOnly := range []bool{false, true} {
 		long, short := map[Kind]bool{}, map[Kind]bool{}
-		for _, round := range schedule(Options{Seed: 1, Faults: 2 * len(Kinds()), ShortOnly: shortOnly}) {
+		for _, round := range schedule(Options{Seed: 1, Changes: true, Faults: 2 * len(kinds()), ShortOnly: shortOnly}) {
 			for _, step := range round.steps {
 				for _, f := range step.faults {
 					long[f.Kind], short[f.Kind] = long[f.Kind] || f.long(), short[f.Kind] || !f.long()
 				}
 			}
 		}
-		for _, kind := range Kinds() {
-			if wantLong := !shortOnly && kind.action != cut; long[kind] != wantLong || !short[kind] {
+		for _, kind := range kinds() {
+			if wantLong := !shortOnly && kind.lasts(); long[kind] != wantLong || !short[kind] {
 				t.Errorf("with ShortOnly %t, %s is long: %t, and short: %t", shortOnly, kind, long[kind], short[kind])
 			}
 		}
 	}
 }
+
+func kinds() []Kind { return Options{Changes: true}.Kinds() }

@@ -91,17 +91,24 @@ func removeAbandoned(parent string) {
 // Port reserves a free TCP port until the group closes, so a program can be
 // restarted on it. Ports lie below the range that the kernel gives to outgoing
 // connections, and an abstract socket keeps other labs on this machine off them.
-func (g *Group) Port() (int, error) {
-	const first, count = 20000, 12000
+func (g *Group) Port() (int, error) { return g.reserve(20000, 12000, 1) }
+
+// SixPorts is Port for the first of six in a row.
+func (g *Group) SixPorts() (int, error) { return g.reserve(2000, 2000, 6) }
+
+// reserve takes one of some blocks of ports.
+func (g *Group) reserve(first, blocks, size int) (int, error) {
 	var failure error
 	for range 1000 {
-		port := first + rand.N(count)
+		port := first + size*rand.N(blocks)
 		reservation, err := net.Listen("unix", "@onboarding-lab-port-"+strconv.Itoa(port))
-		if err != nil {
-			failure = err
+		if failure = err; err != nil {
 			continue
 		}
-		if failure = checkFree(port); failure != nil {
+		for i := range size {
+			failure = errors.Join(failure, checkFree(port+i))
+		}
+		if failure != nil {
 			reservation.Close()
 			continue
 		}

@@ -136,8 +136,11 @@ func whyIgnored(name string) string {
 // ownAnnotationWarnings names this project's annotations that have no effect as they are written.
 func ownAnnotationWarnings(notes map[string]string) (warnings []string) {
 	known := []string{onboardingv1.DefaultsAnnotation, shortNamesAnnotation, hostLabelsAnnotation, ApplyAnnotation, maxWeightAnnotation, dnsDomainAnnotation,
-		maxUnavailableAnnotation, maxSilenceAnnotation}
+		maxUnavailableAnnotation, maxSilenceAnnotation, drainLimitAnnotation}
 	if _, warning := maxUnavailable(notes[maxUnavailableAnnotation]); warning != "" {
+		warnings = append(warnings, warning)
+	}
+	if _, warning := drainLimit(notes[drainLimitAnnotation]); warning != "" {
 		warnings = append(warnings, warning)
 	}
 	if _, warning := maxSilence(notes[maxSilenceAnnotation]); warning != "" {

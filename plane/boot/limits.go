@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -13,9 +14,11 @@ import (
 const (
 	maxUnavailableAnnotation = "onboarding.mesh.internal/max-unavailable"
 	maxSilenceAnnotation     = "onboarding.mesh.internal/max-silence"
+	drainLimitAnnotation     = "onboarding.mesh.internal/drain-limit"
 
 	maxBudget                         = 100000
 	defaultMaxSilence, longestSilence = time.Hour, 7 * 24 * time.Hour
+	longestDrain                      = 24 * time.Hour
 )
 
 // MaxUnavailable returns the disruption budget that a group asks for, or 1.
@@ -53,6 +56,18 @@ func maxSilence(text string) (limit time.Duration, warning string) {
 		return defaultMaxSilence, fmt.Sprintf(`annotation %s is %.40q, so the limit is 1h; write a time in seconds, minutes or hours, from "0s" to "168h"`, maxSilenceAnnotation, text)
 	}
 	return limit, ""
+}
+
+// drainLimit is nil for the default, which the agent knows.
+func drainLimit(text string) (limit *durationpb.Duration, warning string) {
+	if text == "" {
+		return nil, ""
+	}
+	parsed, err := time.ParseDuration(strings.TrimSpace(text))
+	if err != nil || parsed < 0 || parsed > longestDrain {
+		return nil, fmt.Sprintf(`annotation %s is %.40q, which is not valid, so the default of 15m applies; write a time with its unit, from "0s" to "24h"`, drainLimitAnnotation, text)
+	}
+	return durationpb.New(parsed), ""
 }
 
 // annotation returns one of those that annotations does.

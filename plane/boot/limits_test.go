@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 )
 
 func TestBudgetAndSilenceAnnotations(t *testing.T) {
@@ -32,4 +34,15 @@ func TestStoredInputsGiveTheSameBootConfig(t *testing.T) {
 	equal(t, "the boot config", restored.For(Host{Name: "vm"}), template.For(Host{Name: "vm"}))
 	equal(t, "the inputs", restored.Inputs(), template.Inputs())
 	equal(t, "text that is damaged gives no template", Restore("{", Settings{}) == nil, true)
+}
+
+func TestDrainLimitIsATimeWithAUnit(t *testing.T) {
+	for text, want := range map[string]string{"": "15m0s", "0s": "0s", "90s\n": "1m30s", "24h": "24h0m0s", "15": "warns", "-1s": "warns", "25h": "warns"} {
+		limit, warning := drainLimit(text)
+		got := (&onboardingv1.BootConfig{DrainLimit: limit}).LongestDrain().String()
+		if warning != "" && limit == nil {
+			got = "warns"
+		}
+		equal(t, text, got, want)
+	}
 }

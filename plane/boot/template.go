@@ -140,6 +140,7 @@ func NewTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings
 		Cluster: values.clusterID(), ClusterNetwork: mesh.network(values), MeshImage: values.image(""),
 	}
 	template.probeDigest, template.inputs = template.config.GetProbe().Digest(), sync.OnceValue(func() string { return encodeInputs(group, mesh) })
+	template.config.DrainLimit, _ = drainLimit(notes[drainLimitAnnotation])
 	template.uninjected.dnsCapture = capturesDNS(proxy)
 	switch declared := declaredPorts(group.Spec.GetTemplate().GetPorts()); mode {
 	case onboardingv1.Mode_MODE_TRANSPARENT:

@@ -53,6 +53,9 @@ type Host struct {
 	RejectedConfig string `json:"rejectedConfig"`
 	// CordonQueued says that the host waits for its turn in a bulk cordon.
 	CordonQueued bool `json:"cordonQueued"`
+	// Draining counts the replaced sidecars that still run, and DrainingConnections about how many connections they hold.
+	Draining            int32 `json:"draining"`
+	DrainingConnections int32 `json:"drainingConnections"`
 }
 
 // FullName returns NAMESPACE/HOST.
@@ -70,6 +73,7 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 		health := status.Condition(registration.ConditionHealthy)
 		h.Healthy, h.Reason, h.Message = health.Status == metav1.ConditionTrue, health.Reason, health.Message
 		h.Address, h.CertificateRoot, h.RejectedConfig = status.Address, status.CertificateRoot, status.RejectedConfig()
+		h.Draining, h.DrainingConnections = status.Sidecar.Draining, status.Sidecar.DrainingConnections
 		h.AgentVersion, h.SidecarVersion, h.Revision = report.Agent.Version, report.Sidecar.Istio.Version, report.Sidecar.Istio.Revision
 		h.MeshRoots, h.PlaneRoots, h.Warnings = append(h.MeshRoots, status.MeshRoots...), append(h.PlaneRoots, status.PlaneRoots...), append(h.Warnings, status.Warnings...)
 		if problem := status.Sidecar.Problem; problem != "" {
@@ -79,7 +83,10 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 			h.Warnings = append(h.Warnings, "the group's new probe fails, so the host keeps its old one: "+problem)
 		}
 		if status.Sidecar.OwnChange != "" {
-			h.Warnings = append(h.Warnings, "a change of the host's labels, sidecar settings or probe is under way, or waits for its turn; see the group's events")
+			h.Warnings = append(h.Warnings, "a restart, or a change of the host's labels, sidecar settings or probe, is under way, or waits for its turn; see the group's events")
+		}
+		if reason := status.Sidecar.WithdrawalReason; reason != "" && h.Healthy {
+			h.Warnings = append(h.Warnings, "the host will be withdrawn for its next change, since "+reason)
 		}
 		if status.Silence.SidecarAnswers {
 			h.Warnings = append(h.Warnings, "the agent is silent, but its sidecar answers, so the host keeps its traffic for now")

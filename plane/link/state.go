@@ -14,13 +14,14 @@ import (
 
 // The limits on what a host says of itself.
 const (
-	maxAddresses = 32
-	maxLabels    = 64
-	maxRoots     = 16
-	maxTokens    = 4
-	maxWaiting   = 16
-	maxWord      = 128
-	maxMessage   = 1024
+	maxAddresses                = 32
+	maxLabels                   = 64
+	maxRoots                    = 16
+	maxTokens                   = 4
+	maxDraining, maxConnections = 3, 1_000_000
+	maxWaiting                  = 16
+	maxWord                     = 128
+	maxMessage                  = 1024
 	// Envoy's reasons name a listener and a filter before they get to the cause.
 	maxRejection = 1024
 )
@@ -73,6 +74,8 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 		}
 		sidecar.Problem = printable(sidecar.GetProblem(), maxMessage)
 		sidecar.ProbeProblem = printable(sidecar.GetProbeProblem(), maxMessage)
+		sidecar.WithdrawalReason = printable(sidecar.GetWithdrawalReason(), maxMessage)
+		sidecar.Draining, sidecar.DrainingConnections = min(sidecar.GetDraining(), maxDraining), min(sidecar.GetDrainingConnections(), maxConnections)
 		sidecar.RejectedConfig = printable(sidecar.GetRejectedConfig(), maxRejection)
 	}
 	for _, word := range words {

@@ -210,6 +210,8 @@ func summarise(rollout *onboarding.SidecarRollout, all []onboarding.SidecarRollo
 		summary.Groups = append(summary.Groups, group)
 		summary.Hosts += group.Hosts
 		summary.Updated += group.Updated
+		summary.Draining += group.Draining
+		summary.DrainingConnections += group.DrainingConnections
 		if slices.Index(severity, group.Phase) > slices.Index(severity, summary.Phase) {
 			summary.Phase, summary.Message = group.Phase, name+": "+cmp.Or(group.Message, string(group.Phase))
 		}

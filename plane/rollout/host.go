@@ -44,6 +44,11 @@ func (h *host) changing() bool {
 // unavailable reports whether a host counts against the budget.
 func (h *host) unavailable() bool { return !h.serving() || h.changing() }
 
+// suspect reports whether a host has made a change and does not serve, for no reason that somebody chose.
+func (h *host) suspect(generation string) bool {
+	return h.sidecar.Running == generation && !h.serving() && !h.cordoned()
+}
+
 func (h *host) updated(generation string) bool {
 	return h.sidecar.Running == generation && !h.sidecar.OnTrial
 }
@@ -65,6 +70,8 @@ func (h *host) describe() string {
 		return h.name + " (soaking)"
 	case h.changing():
 		return h.name + " (its turn)"
+	case h.sidecar.Draining > 1:
+		return h.name + " (draining two sidecars)"
 	}
 	return h.name + " (getting the change)"
 }

@@ -183,6 +183,10 @@ func (s *step) report(phase onboarding.RolloutPhase, message string) (stuck bool
 	}
 	s.status.RolloutProgress = onboarding.RolloutProgress{Phase: phase, Message: message}
 	s.status.Hosts, s.status.Updated = int32(len(s.hosts)), int32(s.updated()) //nolint:gosec // No cluster holds so many.
+	for _, h := range s.hosts {
+		s.status.Draining += h.sidecar.Draining
+		s.status.DrainingConnections += int64(h.sidecar.DrainingConnections)
+	}
 
 	wanted := phase == onboarding.RolloutProgressing && len(s.candidates()) > 0 || s.count(func(h *host) bool { return h.connected && h.sidecar.OwnChange != "" }) > 0
 	if wanted && s.count((*host).changing) == 0 {

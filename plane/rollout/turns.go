@@ -35,6 +35,8 @@ func finished(h *host, turn onboarding.Turn) bool {
 	switch sidecar := h.sidecar; {
 	case turn.Kind == onboarding.TurnCordon:
 		return !h.cordonQueued
+	case turn.OverlapOnly && sidecar.WithdrawalReason != "" && h.healthy && !sidecar.OnTrial:
+		return true
 	case turn.Kind == onboarding.TurnOwnChange:
 		return sidecar.OwnChange != turn.Change
 	case sidecar.OnTrial:
@@ -81,21 +83,32 @@ func (s *step) newTurn(h *host) onboarding.Turn {
 }
 
 // giveTurns spends what is left of the budget. A host that gets no traffic has none to lose, so it needs none of it.
+// Nor does a host that overlaps its sidecars, which only waits for the hosts that are changing or that may show the change to be bad.
 func (s *step) giveTurns(moving bool) {
 	budget, _ := intstr.GetScaledValueFromIntOrPercent(&s.Plan.maxUnavailable, len(s.hosts), false)
-	spare := max(budget, 1) - s.count((*host).unavailable)
+	budget = max(budget, 1)
+	out, changing := s.count((*host).unavailable), s.count((*host).changing)
+	suspect := s.count(func(h *host) bool { return !h.changing() && h.suspect(s.generation) })
 	give := func(h *host, turn onboarding.Turn) bool {
-		cost := 1
-		if h.unavailable() {
-			cost = 0
+		overlaps, ahead := h.sidecar.Overlaps && turn.Kind != onboarding.TurnCordon && !isProbeChange(turn), changing
+		if turn.Kind == onboarding.TurnGeneration {
+			ahead += suspect
 		}
-		if h.healthy && spare < cost {
+		fits := out < budget || h.unavailable() && out == budget
+		fitsBeside := overlaps && (ahead < budget || h.changing() && ahead == budget)
+		if h.healthy && !fits && !fitsBeside {
 			return false
 		}
-		if h.healthy && len(s.hosts) == 1 && !isProbeChange(turn) {
+		if turn.OverlapOnly = h.healthy && !fits; h.healthy && len(s.hosts) == 1 && !isProbeChange(turn) && !overlaps {
 			s.record(kube.Event{Reason: "OnlyHostDisrupted", Message: h.name + " is the group's only host, so the group gets no traffic during its change; add a second host"})
 		}
-		h.turn, spare = turn, spare-cost
+		if !h.unavailable() {
+			out++
+		}
+		if !h.changing() {
+			changing++
+		}
+		h.turn = turn
 		return true
 	}
 	for _, h := range s.hosts {

@@ -29,7 +29,7 @@ func (w *watcher) ask(ctx context.Context) error {
 		return nil
 	case err != nil:
 		return silence{"the sidecar", w.local.StatusPort}
-	case status != http.StatusOK && time.Since(w.Started) < quietStart:
+	case status != http.StatusOK && time.Since(w.Started) < quietStart && !w.Beside:
 		return notConfigured(body)
 	}
 	// A large configuration takes long to read, so a short question comes first.

@@ -2,6 +2,7 @@ package bootfiles
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -45,14 +46,15 @@ const (
 
 // Files is one host's boot files.
 type Files struct {
-	dir     string
-	local   Local
-	account account.Account
+	// stateDir holds the files of slot 0, and dir those of this sidecar's slot.
+	stateDir, dir string
+	local         Local
+	account       account.Account
 }
 
 // New returns the files in a state directory, for a sidecar that runs as an account.
 func New(stateDir string, local Local, sidecar account.Account) Files {
-	return Files{dir: stateDir, local: local, account: sidecar}
+	return Files{stateDir: stateDir, dir: stateDir, local: local, account: sidecar}
 }
 
 func (f Files) path(names ...string) string {
@@ -83,28 +85,38 @@ func (f Files) applicationGID() (uint32, error) {
 	return uint32(gid), nil
 }
 
-// Prepare lays out the directories, and removes what a sidecar of a boot config must not find at its start.
-func (f Files) Prepare(config *onboardingv1.BootConfig) error {
-	mode := config.GetSidecar().GetMode()
+// CheckSocket says so if the path of the sidecar's socket would be too long.
+func (f Files) CheckSocket(mode onboardingv1.Mode) error {
 	if socket := filepath.Join(f.configPath(mode), "XDS"); len(socket) > maxSocketPath {
 		return fmt.Errorf("%s is too long for a socket; choose a shorter --state-dir", socket)
 	}
+	return nil
+}
+
+// Prepare lays out the directories, and removes what a sidecar of a boot config must not find at its start.
+func (f Files) Prepare(config *onboardingv1.BootConfig) error {
+	mode := config.GetSidecar().GetMode()
 	app, err := f.applicationGID()
-	if err != nil {
+	if err = cmp.Or(f.CheckSocket(mode), err); err != nil {
 		return err
 	}
 	agent, own := account.Account{UID: uint32(os.Geteuid()), GID: f.account.GID}, f.account //nolint:gosec // Ids are 32 bits.
-	for _, dir := range []struct {
+	type directory struct {
 		name  string
 		owner account.Account
 		mode  fs.FileMode
-	}{
+	}
+	var top []directory
+	if f.dir != f.stateDir {
+		top = []directory{{".", agent, 0o750}}
+	}
+	for _, dir := range append(top, []directory{
 		{workDir, agent, 0o750}, {filepath.Dir(revocationFile), agent, 0o750}, {"sidecar/etc", agent, 0o750}, {"sidecar/etc/certs", agent, 0o750},
 		{"sidecar/etc/istio", agent, 0o750}, {filepath.Dir(annotationsFile), agent, 0o750},
 		{"sidecar/var", agent, 0o750}, {"sidecar/var/run", agent, 0o750}, {"sidecar/var/run/secrets", agent, 0o750}, {filepath.Dir(tokenFile), agent, 0o750},
 		{certsDir, own, 0o700}, {proxyDir, own, 0o700}, {sdsDir, own, 0o700},
 		{appDir, agent, 0o755}, {appXDSDir, account.Account{UID: own.UID, GID: app}, 0o750},
-	} {
+	}...) {
 		path := f.path(dir.name)
 		if err := os.Mkdir(path, dir.mode); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
@@ -117,6 +129,7 @@ func (f Files) Prepare(config *onboardingv1.BootConfig) error {
 	if mode != onboardingv1.Mode_MODE_PROXYLESS {
 		stale = []string{f.path(appDir, bootstrapName), f.path(appDir, keyName), f.path(appDir, chainName)}
 	}
+	f.inheritCertificate(config)
 	// An unexpired certificate wins over the token, even one for another identity or from a retired root.
 	if _, err := f.Certificate(config); err != nil {
 		stale = append(stale, f.path(certsDir, keyName), f.path(certsDir, chainName))
@@ -138,7 +151,7 @@ func (f Files) Supply(config *onboardingv1.BootConfig, token string) error {
 		err = errors.Join(err, f.write(tokenFile, []byte(token), f.account.GID))
 	}
 	if config.GetSidecar().GetMode() != onboardingv1.Mode_MODE_PROXYLESS {
-		return errors.Join(err, f.write(workloadRootsFile, config.GetMeshRoots(), f.account.GID), f.supplyRevocations(config.GetRevocationList()))
+		return errors.Join(err, f.write(workloadRootsFile, config.GetMeshRoots(), f.account.GID), f.InSlot(0).supplyRevocations(config.GetRevocationList()))
 	}
 	app, groupErr := f.applicationGID()
 	if groupErr != nil {
@@ -165,7 +178,11 @@ func (f Files) supplyRevocations(list []byte) error {
 
 // Erase removes every file, and with them the host's certificate.
 func Erase(stateDir string) error {
-	return errors.Join(os.RemoveAll(filepath.Join(stateDir, workDir)), os.RemoveAll(filepath.Join(stateDir, appDir)))
+	errs := []error{os.RemoveAll(filepath.Join(stateDir, workDir)), os.RemoveAll(filepath.Join(stateDir, appDir))}
+	for slot := uint8(1); slot < Slots; slot++ {
+		errs = append(errs, os.RemoveAll(SlotDir(stateDir, slot)))
+	}
+	return errors.Join(errs...)
 }
 
 // write replaces a file that a group may read, unless it is right already. It

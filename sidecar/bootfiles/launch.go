@@ -115,7 +115,7 @@ func (f Files) Launch(config *onboardingv1.BootConfig, binary versions.Sidecar, 
 	}
 	launch := runner.Launch{
 		Path: binary.PilotAgent, Dir: f.path(workDir), Account: f.account, Stdout: f.local.Stdout, Stderr: f.local.Stderr,
-		StopTimeout: StopTimeout(config),
+		StopTimeout: StopTimeout(config), Scratch: f.scratch(),
 		// The status port, which would serve profiles, listens on every address.
 		Args: []string{"proxy", "sidecar", "--profiling=false", "--domain=" + sidecar.GetNamespace() + ".svc." + sidecar.GetClusterDomain()},
 	}
@@ -158,7 +158,7 @@ func withRejectionStats(given json.RawMessage) json.RawMessage {
 		lists = map[string][]string{}
 	}
 	// Istio takes either spelling, but not both at once.
-	lists["inclusionRegexps"] = slices.Concat(lists["inclusionRegexps"], lists["inclusion_regexps"], []string{configdump.ExtraStats})
+	lists["inclusionRegexps"] = slices.Concat(lists["inclusionRegexps"], lists["inclusion_regexps"], []string{configdump.ExtraStats, configdump.RequestStats})
 	delete(lists, "inclusion_regexps")
 	text, _ := json.Marshal(lists)
 	return text

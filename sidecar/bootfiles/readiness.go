@@ -50,7 +50,9 @@ type Watched struct {
 	Started time.Time
 	// WasReady carries over the last word of an earlier watch of the process.
 	WasReady bool
-	Output   func(context.Context) output.Lines
+	// Beside says that it shares its ports with a sidecar that works, so that a fault must be found at once.
+	Beside bool
+	Output func(context.Context) output.Lines
 }
 
 // Watch reports each change in a sidecar's readiness, until ctx ends. It also keeps a proxyless application's files current.

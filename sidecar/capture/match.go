@@ -9,6 +9,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"mesh.internal/onboarding/sidecar/sockets"
 )
 
 // family is IPv4 or IPv6.
@@ -89,7 +91,7 @@ func toThisHost() rule {
 
 func ownedBy(uid uint32) rule { return meta(expr.MetaKeySKUID, native(uid)) }
 
-func marked() rule { return meta(expr.MetaKeyMARK, native(socketMark)) }
+func marked() rule { return meta(expr.MetaKeyMARK, native(sockets.OwnMark)) }
 
 func arrivesBy(name string) rule { return meta(expr.MetaKeyIIFNAME, interfaceBytes(name)) }
 

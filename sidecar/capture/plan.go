@@ -67,7 +67,7 @@ func plan(r Rules, f family) []chain {
 			when(toPort(r.outboundListener), opening(expr.CmpOpEq), count()),
 		}},
 	}...)
-	if r.guardedPort != 0 {
+	if len(r.guardedPorts) > 0 {
 		chains = append(chains, chain{name: chainAdmin, hook: hook{kind: nftables.ChainTypeFilter, number: *nftables.ChainHookOutput}, rules: guard(r, f)})
 	}
 	if r.hbone {
@@ -92,10 +92,26 @@ func inboundChains(r Rules) []chain {
 }
 
 // guard keeps other accounts from Envoy's admin port, which listens on loopback and asks for no credential.
-func guard(r Rules, f family) []rule {
-	dials := when(toPort(r.guardedPort), f.to(f.loopback), opening(expr.CmpOpEq))
-	allowed := each(append([]uint32{0, r.proxyUID}, r.adminUsers...), func(uid uint32) rule { return when(dials, ownedBy(uid)) }, pass())
-	return append(allowed, when(dials, refuse()))
+func guard(r Rules, f family) (rules []rule) {
+	for _, port := range r.guardedPorts {
+		dials := when(toPort(port), f.to(f.loopback), opening(expr.CmpOpEq))
+		allowed := each(append([]uint32{0, r.proxyUID}, r.adminUsers...), func(uid uint32) rule { return when(dials, ownedBy(uid)) }, pass())
+		rules = append(append(rules, allowed...), when(dials, refuse()))
+	}
+	return rules
+}
+
+// toAdminInUse works even while a draining Envoy holds the usual port, which its own pilot-agent must still reach.
+func toAdminInUse(r Rules, f family) []rule {
+	if r.movedAdmin == (MovedPort{}) {
+		return nil
+	}
+	localhost := f.loopback
+	if f == ipv4() {
+		localhost = netip.MustParsePrefix("127.0.0.1/32")
+	}
+	dials := when(toPort(r.movedAdmin.From), f.to(localhost))
+	return []rule{when(dials, ownedBy(r.proxyUID), pass()), when(dials, redirectTo(r.movedAdmin.To))}
 }
 
 // confine lets the sidecar hand requests only to the application. An HBONE caller names an address as well as a port.
@@ -136,6 +152,7 @@ func leaving(r Rules, f family) []rule {
 		onlyNewTCP(),
 		pastPortForwards(r, f),
 		[]rule{when(marked(), pass())},
+		toAdminInUse(r, f),
 		each(r.exemptInterfaces, leavesBy, pass()),
 		[]rule{
 			// Envoy reaches the application from this address.

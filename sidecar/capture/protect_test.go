@@ -71,7 +71,7 @@ func TestSecondAgentLeavesTheFirstOnesRules(t *testing.T) {
 func TestAdminPortIsClosedToOtherAccounts(t *testing.T) {
 	t.Parallel()
 	n := newNetwork(t)
-	rules, err := capture.NewRules(everything(80), capture.Host{ProxyUID: proxyUID, GuardedPort: 9090, Settings: capture.Settings{AdminUsers: []string{"1001"}}})
+	rules, err := capture.NewRules(everything(80), capture.Host{ProxyUID: proxyUID, GuardedPorts: []uint16{9090}, Settings: capture.Settings{AdminUsers: []string{"1001"}}})
 	programs.Check(t, err)
 	n.keep(rules)
 	for uid, want := range map[int]string{0: "application", proxyUID: "application", 1001: "application", appUID: "refused"} {

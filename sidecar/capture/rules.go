@@ -37,8 +37,10 @@ type Host struct {
 	ProxyUID uint32
 	// ProxyPorts are the sidecar's status and admin ports.
 	ProxyPorts []uint16
-	// GuardedPort, if set, is Envoy's admin port, which only root, the sidecar and Settings.AdminUsers may dial.
-	GuardedPort uint16
+	// GuardedPorts are Envoy's admin ports, which only root, the sidecar and Settings.AdminUsers may dial.
+	GuardedPorts []uint16
+	// MovedAdmin, if set, leads from the admin port that users know to that of the sidecar in use.
+	MovedAdmin MovedPort
 	// KeepForwards lets other software's port forwards take the sidecar's connections to the application, Docker's too.
 	KeepForwards bool
 	// HBONE says that the sidecar passes tunnelled connections on to whichever port their caller names.
@@ -49,6 +51,9 @@ type Host struct {
 	Routed   []uint16
 	Settings Settings
 }
+
+// MovedPort is a port of loopback whose connections go to another.
+type MovedPort struct{ From, To uint16 }
 
 // Settings are the host owner's. Their exclusions add to the group's and to the built-in ones.
 type Settings struct {
@@ -75,10 +80,11 @@ type Rules struct {
 	hbone         bool
 	endpointPorts []uint16
 
-	proxyUID    uint32
-	proxyPorts  []uint16
-	guardedPort uint16
-	adminUsers  []uint32
+	proxyUID     uint32
+	proxyPorts   []uint16
+	guardedPorts []uint16
+	movedAdmin   MovedPort
+	adminUsers   []uint32
 	// bypassed are routed to and not captured. onlyListed says that the group has chosen so.
 	bypassed []uint16
 	// remembered are captured only because the mesh once routed to them.
@@ -132,7 +138,8 @@ func NewRules(group *onboardingv1.Capture, host Host) (Rules, error) {
 		hbone:             host.HBONE,
 		endpointPorts:     host.Endpoints,
 		owner:             ownerChain(host.StateDir),
-		guardedPort:       host.GuardedPort,
+		guardedPorts:      sortedSet(host.GuardedPorts),
+		movedAdmin:        host.MovedAdmin,
 		keepForwards:      host.KeepForwards,
 		adminUsers:        users("adminUsers", own.AdminUsers),
 		onlyListed:        group.GetOnlyInboundPorts(),

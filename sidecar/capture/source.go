@@ -8,12 +8,14 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"mesh.internal/onboarding/sidecar/sockets"
 )
 
 // Envoy reaches the application from 127.0.0.6 or ::6. Every host has the
 // first. The agent adds the second, and marks it as its own by its metric.
 const (
-	sourceMetric  = socketMark
+	sourceMetric  = sockets.OwnMark
 	loopbackIndex = 1
 )
 

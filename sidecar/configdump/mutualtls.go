@@ -31,17 +31,19 @@ func (m MutualTLS) Demanded(ports []uint16) []uint16 {
 
 type listenerState struct {
 	Listener struct {
-		Chains []struct {
-			Match struct {
-				Port uint16 `json:"destination_port"`
-			} `json:"filter_chain_match"`
-			Socket struct {
-				Config struct {
-					Mutual bool `json:"require_client_certificate"`
-				} `json:"typed_config"`
-			} `json:"transport_socket"`
-		} `json:"filter_chains"`
+		Chains []tlsChain `json:"filter_chains"`
 	} `json:"listener"`
+}
+
+type tlsChain struct {
+	Match struct {
+		Port uint16 `json:"destination_port"`
+	} `json:"filter_chain_match"`
+	Socket struct {
+		Config struct {
+			Mutual bool `json:"require_client_certificate"`
+		} `json:"typed_config"`
+	} `json:"transport_socket"`
 }
 
 func (s listenerState) mutualTLS() MutualTLS {
@@ -72,15 +74,20 @@ func (a Admin) mutualTLS(ctx context.Context) (m MutualTLS, warming bool, err er
 
 // WatchMutualTLS reports what the mesh demands, at once and after each push, until ctx ends. An error leaves the last report standing.
 func (a Admin) WatchMutualTLS(ctx context.Context, report func(MutualTLS, error)) {
+	watchListeners(ctx, a, a.mutualTLS, report)
+}
+
+// watchListeners reports what look finds, whenever Envoy has new listeners.
+func watchListeners[T any](ctx context.Context, a Admin, look func(context.Context) (found T, warming bool, err error), report func(T, error)) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for read, failures := "", 0; ctx.Err() == nil; {
 		version, err := a.version(ctx)
 		if err == nil && (version != read || read == "") {
-			var m MutualTLS
+			var found T
 			var warming bool
-			if m, warming, err = a.mutualTLS(ctx); err == nil {
-				report(m, nil)
+			if found, warming, err = look(ctx); err == nil {
+				report(found, nil)
 				read, failures = version, 0
 			}
 			if warming {
@@ -89,7 +96,7 @@ func (a Admin) WatchMutualTLS(ctx context.Context, report func(MutualTLS, error)
 		}
 		if err != nil {
 			if read, failures = "", failures+1; failures == patience {
-				report(MutualTLS{}, err)
+				report(*new(T), err)
 			}
 		}
 		select {

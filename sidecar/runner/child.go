@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -24,14 +23,12 @@ const (
 
 // Child runs the sidecar as a child in a session of its own, away from root's terminal. It knows
 // its sidecar by the name in argv[0], which unlike a pid file is there from the first instant.
-type Child struct {
-	name    string
-	account account.Account
-}
+type Child struct{ finder }
 
-// NewChild returns the runner of the agent that has a state directory.
-func NewChild(stateDir string, sidecar account.Account) Child {
-	return Child{name: filepath.Join(stateDir, "pilot-agent"), account: sidecar}
+// NewChild returns the runner of the slot that has a directory.
+func NewChild(slotDir string, sidecar account.Account) Child {
+	name := nameIn(slotDir)
+	return Child{finder{name: name, uid: sidecar.UID, matches: func(_ int, args []string) bool { return args[0] == name }}}
 }
 
 // Running implements Runner.
@@ -142,11 +139,7 @@ func (c Child) Kill(_ context.Context, pid int) error {
 	return nil
 }
 
-func (c Child) awaitExit(ctx context.Context, pid int, poll time.Duration) {
-	for ctx.Err() == nil && c.is(pid) {
-		pauseFor(ctx, poll)
-	}
+// CheckRoom implements Runner.
+func (Child) CheckRoom(_ context.Context, pid int) error {
+	return checkMemory(pid, availableMemory(), "the host")
 }
-
-// killGroup ends an Envoy that has outlived its pilot-agent, and would keep its ports.
-func killGroup(pid int) { _ = syscall.Kill(-pid, syscall.SIGKILL) }

@@ -23,7 +23,16 @@ type Launch struct {
 	Stderr string `json:"stderr,omitempty"`
 	// StopTimeout is the longest drain.
 	StopTimeout time.Duration `json:"-"`
+	// Name is the process's argv[0], by which its runner knows it. The runner sets it.
+	Name string `json:"name,omitempty"`
+	// Scratch are directories to keep in memory, if the runner can.
+	Scratch []string `json:"-"`
+	// Beside says that another sidecar is the one in use.
+	Beside bool `json:"-"`
 }
+
+// SlotPrefix starts the name of the directory of each slot but the first.
+const SlotPrefix = "swap-"
 
 // DefaultStopTimeout is the longest drain unless the proxy config asks for more. The sidecar's unit has the same.
 const DefaultStopTimeout = 90 * time.Second
@@ -37,7 +46,7 @@ type Process struct {
 	Failure error
 }
 
-// Runner supervises one sidecar.
+// Runner supervises the sidecar of one slot.
 type Runner interface {
 	// Running reports whether a sidecar, started by this agent or an earlier one, is alive.
 	Running(ctx context.Context) (bool, error)
@@ -51,6 +60,12 @@ type Runner interface {
 	Stop(ctx context.Context, timeout time.Duration) error
 	// Kill ends a sidecar at once, if it is still that process. Supervise then starts another.
 	Kill(ctx context.Context, pid int) error
+	// AwaitEnd returns once there is no sidecar, or ctx has ended. It starts none.
+	AwaitEnd(ctx context.Context) error
+	// End kills the sidecar, if there is one, and waits until it has gone. It is called only while Supervise is not running.
+	End(ctx context.Context) error
+	// CheckRoom returns why a second sidecar could not run beside a process, which may be 0.
+	CheckRoom(ctx context.Context, pid int) error
 	// Output returns the end of what the sidecar has written since it was started.
 	Output(ctx context.Context, launch Launch, started time.Time) output.Lines
 }

@@ -1,25 +1,28 @@
 package runner
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
-	"github.com/google/renameio/v2"
 
+	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/systemd"
 )
 
 const (
 	// launchFile carries the Launch to the unit, so that nothing from the plane is ever parsed by systemd.
 	launchFile = "/run/onboarding-agent/sidecar.json"
+	// besideFile carries that of a sidecar which a reload of the unit adds to those that it has.
+	besideFile = "/run/onboarding-agent/beside.json"
 
 	unitPoll       = 100 * time.Millisecond
 	unitMaxBackoff = 30 * time.Second
@@ -27,75 +30,163 @@ const (
 	lastWords = 200 * time.Millisecond
 )
 
-// Systemd runs the sidecar as onboarding-sidecar.service. systemd restarts it
+// Systemd runs the sidecar in onboarding-sidecar.service. systemd restarts it
 // even while the agent is away; when systemd gives up, the agent starts it again
-// with backoff.
-type Systemd struct{}
+// with backoff. The sidecars of all slots run in that one unit, so that its name,
+// its journal and its drop-ins hold for each.
+type Systemd struct {
+	finder
+	first bool
+	// starting is shared by the slots, since they share the unit's files.
+	starting *sync.Mutex
+}
 
-// NewSystemd returns the runner for an agent for which systemd.InAgentUnit is true.
-func NewSystemd() Systemd { return Systemd{} }
+// NewSystemd returns a runner for each slot's directory, for an agent for which systemd.InAgentUnit is true.
+func NewSystemd(slotDirs []string, sidecar account.Account) (runners []Runner) {
+	var names []string
+	for _, dir := range slotDirs {
+		names = append(names, nameIn(dir))
+	}
+	starting := new(sync.Mutex)
+	for slot, name := range names {
+		// An earlier release gave its sidecar, which is that of the first slot, no name.
+		matches := func(pid int, args []string) bool {
+			return sidecarOfUnit(pid, args) && max(slices.Index(names, args[0]), 0) == slot
+		}
+		runners = append(runners, Systemd{finder: finder{name: name, uid: sidecar.UID, matches: matches}, first: slot == 0, starting: starting})
+	}
+	return runners
+}
 
-// Running implements Runner.
-func (Systemd) Running(ctx context.Context) (bool, error) {
+func sidecarOfUnit(pid int, args []string) bool {
+	return args[1] == "proxy" && systemd.InUnit(pid, systemd.SidecarUnit)
+}
+
+// look returns the unit's state, with this slot's process.
+func (s Systemd) look(ctx context.Context) (unitState, error) {
 	unit, err := readUnit(ctx)
-	return unit.process.PID != 0, err
+	if err != nil {
+		return unit, err
+	}
+	main := unit.process
+	if args := argsOf(main.PID); main.PID != 0 && (len(args) < 2 || args[1] != "proxy" && args[1] != HoldCommand) {
+		// The main process has yet to become the sidecar that the launch file names.
+		if unit.takesMore = false; s.launchedByUnit() {
+			return unit, nil
+		}
+	}
+	unit.process, err = s.find()
+	return unit, err
+}
+
+func (s Systemd) launchedByUnit() bool {
+	launch, _ := readLaunch(launchFile)
+	return launch.Name == s.name || launch.Name == "" && s.first
+}
+
+// Running implements Runner. A sidecar that systemd is about to restart in another slot than the first counts, so that it keeps that slot.
+func (s Systemd) Running(ctx context.Context) (bool, error) {
+	unit, err := s.look(ctx)
+	return unit.process.PID != 0 || !s.first && unit.busy && !unit.takesMore && s.launchedByUnit(), err
 }
 
 // Supervise implements Runner.
 func (s Systemd) Supervise(ctx context.Context, launch Launch, observe func(Process)) error {
-	if err := errors.Join(writeLaunch(launch), writeDropIn(ctx, launch)); err != nil {
-		return err
+	if launch.Name = s.name; !launch.Beside {
+		if err := s.makeMain(ctx, launch); err != nil {
+			return err
+		}
 	}
 	var backoff time.Duration
-	var exited bool
-	for ctx.Err() == nil {
-		unit, err := readUnit(ctx)
+	var last Process
+	for exited := false; ctx.Err() == nil; {
+		unit, err := s.look(ctx)
 		if err != nil {
 			// Not hearing from systemd says nothing about the sidecar.
 			pauseFor(ctx, time.Second)
 			continue
 		}
 		if unit.process.PID != 0 {
-			observe(unit.process)
-			awaitReaped(ctx, unit.process.PID)
-			exited = true
-			if time.Since(unit.process.Started) > unitMaxBackoff {
+			last, exited = unit.process, true
+			observe(last)
+			if awaitReaped(ctx, last.PID); ctx.Err() == nil {
+				killGroup(last.PID)
+			}
+			if time.Since(last.Started) > unitMaxBackoff {
 				backoff = 0
 			}
 			continue
 		}
 		if exited {
 			pauseFor(ctx, lastWords)
-			observe(Process{Failure: &Exit{Status: unit.lastExit, Output: s.Output(ctx, launch, unit.process.Started)}})
+			observe(Process{Failure: &Exit{Status: unit.lastExit, Output: s.Output(ctx, launch, last.Started)}})
 			exited = false
 		}
-		if unit.busy {
+		if unit.busy && !unit.takesMore {
 			pauseFor(ctx, unitPoll)
 			continue
 		}
 		pauseFor(ctx, backoff)
-		backoff = min(max(2*backoff, time.Second), unitMaxBackoff)
-		err = startUnit(ctx)
-		if err != nil && ctx.Err() == nil {
+		backoff, last = min(max(2*backoff, time.Second), unitMaxBackoff), Process{Started: time.Now()}
+		// A sidecar can start and die between two looks.
+		if exited, err = s.start(ctx, launch); err != nil && ctx.Err() == nil {
 			observe(Process{Failure: err})
 		}
-		// A sidecar can start and die between two looks.
-		exited = err == nil
 	}
 	return nil
 }
 
-// Kill implements Runner.
-func (Systemd) Kill(ctx context.Context, pid int) error {
-	if unit, err := readUnit(ctx); err != nil || unit.process.PID != pid {
-		return err
-	}
-	return systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		return conn.KillUnitWithTarget(ctx, systemd.SidecarUnit, dbus.All, int32(syscall.SIGKILL))
-	})
+// makeMain has the unit run this sidecar whenever it starts.
+func (s Systemd) makeMain(ctx context.Context, launch Launch) error {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	// An agent that was killed during a reload has left this.
+	_ = os.Remove(besideFile)
+	return errors.Join(writeLaunch(launchFile, launch), writeDropIn(ctx, launch))
 }
 
-// Stop implements Runner. The unit has the timeout already.
+// start starts the unit, or adds the sidecar to it. It does nothing if the unit has become busy.
+func (s Systemd) start(ctx context.Context, launch Launch) (started bool, err error) {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	unit, err := s.look(ctx)
+	if err != nil || unit.process.PID != 0 || unit.busy && !unit.takesMore {
+		return false, err
+	}
+	file := launchFile
+	if unit.takesMore {
+		file = besideFile
+		defer os.Remove(besideFile) //nolint:errcheck // A reload starts no sidecar that runs already.
+	}
+	if err = errors.Join(writeLaunch(file, launch), writeDropIn(ctx, launch)); err == nil {
+		// A reload that was left to itself could add a sidecar after the agent has looked for one to end.
+		err = startUnit(context.WithoutCancel(ctx), unit.takesMore)
+	}
+	return err == nil, err
+}
+
+// Kill implements Runner.
+func (s Systemd) Kill(ctx context.Context, pid int) error {
+	unit, err := s.look(ctx)
+	if err == nil && unit.process.PID == pid {
+		killGroup(pid)
+	}
+	return err
+}
+
+// CheckRoom implements Runner.
+func (Systemd) CheckRoom(ctx context.Context, pid int) error {
+	unit, err := readUnit(ctx)
+	switch {
+	case err != nil:
+		return err
+	case !unit.reloads:
+		return fmt.Errorf("%s has no ExecReload, by which a second sidecar starts; replace your copy of the unit with a drop-in", systemd.SidecarUnit)
+	}
+	return cmp.Or(checkMemory(pid, availableMemory(), "the host"), checkMemory(pid, unit.memoryLimit-min(unit.memoryLimit, memoryOf(pid)), "the MemoryMax of "+systemd.SidecarUnit))
+}
+
+// Stop implements Runner. It stops the sidecars of all slots, and the unit has the timeout already.
 func (Systemd) Stop(ctx context.Context, _ time.Duration) error {
 	err := systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		// The sidecar is ordered to stop after the agent, which may itself be stopping and waiting here.
@@ -112,56 +203,6 @@ func (Systemd) Stop(ctx context.Context, _ time.Duration) error {
 		pauseFor(ctx, unitPoll)
 	}
 	return fmt.Errorf("cannot stop %s: %w", systemd.SidecarUnit, err)
-}
-
-type unitState struct {
-	process Process
-	// busy is true while systemd is starting, stopping or about to restart the unit.
-	busy     bool
-	lastExit string
-}
-
-func readUnit(ctx context.Context) (unitState, error) {
-	var unit unitState
-	err := systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		all, err := conn.GetAllPropertiesContext(ctx, systemd.SidecarUnit)
-		if err != nil {
-			return fmt.Errorf("cannot read the state of %s: %w", systemd.SidecarUnit, err)
-		}
-		pid, _ := all["MainPID"].(uint32)
-		started, _ := all["ExecMainStartTimestamp"].(uint64)
-		code, _ := all["ExecMainCode"].(int32)
-		status, _ := all["ExecMainStatus"].(int32)
-		unit.process = Process{PID: int(pid), Started: time.UnixMicro(int64(started))} //nolint:gosec // Microseconds fit.
-		unit.busy = all["ActiveState"] != "inactive" && all["ActiveState"] != "failed"
-		const cldExited = 1
-		if unit.lastExit = fmt.Sprintf("exited with status %d", status); code > cldExited {
-			unit.lastExit = fmt.Sprintf("was ended by signal %d", status)
-		}
-		return nil
-	})
-	return unit, err
-}
-
-func startUnit(ctx context.Context) error {
-	err := systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		// This clears the start limit. It fails for a unit that is not loaded, which has none.
-		_ = conn.ResetFailedUnitContext(ctx, systemd.SidecarUnit)
-		done := make(chan string, 1)
-		if _, err := conn.StartUnitContext(ctx, systemd.SidecarUnit, "fail", done); err != nil {
-			return err
-		}
-		select {
-		case <-done:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	})
-	if err != nil {
-		return fmt.Errorf("cannot start %s: %w", systemd.SidecarUnit, err)
-	}
-	return nil
 }
 
 // awaitReaped returns once systemd has collected the process, and so knows how it ended.
@@ -182,18 +223,4 @@ func pauseFor(ctx context.Context, d time.Duration) {
 	case <-ctx.Done():
 	case <-time.After(d):
 	}
-}
-
-func writeLaunch(launch Launch) error {
-	data, err := json.Marshal(launch)
-	if err == nil {
-		err = renameio.WriteFile(launchFile, data, 0o640, renameio.IgnoreUmask(), renameio.WithTempDir(filepath.Dir(launchFile)))
-	}
-	if err == nil {
-		err = os.Chown(launchFile, 0, int(launch.Account.GID))
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write the sidecar's launch file: %w", err)
-	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"unicode"
@@ -25,6 +26,9 @@ func writeDropIn(ctx context.Context, launch Launch) error {
 	}
 	if launch.StopTimeout > DefaultStopTimeout {
 		want += fmt.Sprintf("[Service]\nTimeoutStopSec=%.0f\n", launch.StopTimeout.Seconds())
+	}
+	for _, dir := range launch.Scratch {
+		want += "[Service]\nTemporaryFileSystem=" + strconv.Quote(strings.ReplaceAll(dir, "%", "%%")+":mode=0777") + "\n"
 	}
 	if have, _ := os.ReadFile(dropInFile); string(have) == want {
 		return nil

@@ -1,7 +1,7 @@
 package runner
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,14 +13,19 @@ import (
 // ExecSidecar is the unit's side of Systemd: it replaces this process with the
 // sidecar that the agent last asked for. It returns only on failure.
 func ExecSidecar() error {
-	var launch Launch
-	data, err := os.ReadFile(launchFile)
+	launch, err := readLaunch(launchFile)
 	if err == nil {
-		err = json.Unmarshal(data, &launch)
+		err = enter(launch)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot read the sidecar's launch file, which the agent writes: %w", err)
+		return err
 	}
+	err = syscall.Exec(launch.Path, append([]string{cmp.Or(launch.Name, launch.Path)}, launch.Args...), launch.Env) //nolint:gosec // Only root can write the launch file.
+	return fmt.Errorf("cannot run %s: %w", launch.Path, err)
+}
+
+// enter gives this process the directory and the output that the sidecar inherits.
+func enter(launch Launch) error {
 	if err := os.Chdir(launch.Dir); err != nil {
 		return fmt.Errorf("cannot enter the sidecar's directory: %w", err)
 	}
@@ -29,8 +34,7 @@ func ExecSidecar() error {
 			return fmt.Errorf("cannot relay %s: %w", stream.Name(), err)
 		}
 	}
-	err = syscall.Exec(launch.Path, append([]string{launch.Path}, launch.Args...), launch.Env) //nolint:gosec // Only root can write the launch file.
-	return fmt.Errorf("cannot run %s: %w", launch.Path, err)
+	return nil
 }
 
 // throughPipe puts a pipe in the stream's place. Envoy opens /dev/stdout for

@@ -21,7 +21,12 @@ type Port struct {
 
 // Get makes one request, on a new connection. It uses no proxy and follows no redirect.
 func (p *Port) Get(ctx context.Context, path string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d%s", p.Number, path), nil)
+	return p.Request(ctx, http.MethodGet, path)
+}
+
+// Request is Get with any method.
+func (p *Port) Request(ctx context.Context, method, path string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://127.0.0.1:%d%s", p.Number, path), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -30,8 +35,9 @@ func (p *Port) Get(ctx context.Context, path string) (*http.Response, error) {
 
 // dial connects to the port in whichever IP family the account listens.
 func (p *Port) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	dialer := &net.Dialer{Control: Mark}
 	if at := p.checked.Load(); at != nil {
-		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.String()); err == nil || ctx.Err() != nil {
+		if conn, err := dialer.DialContext(ctx, "tcp", at.String()); err == nil || ctx.Err() != nil {
 			return conn, err
 		}
 		p.checked.Store(nil)
@@ -42,7 +48,7 @@ func (p *Port) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 		if !ownedBy(p.UID, at, listeners) {
 			continue
 		}
-		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.String()); err == nil {
+		if conn, err := dialer.DialContext(ctx, "tcp", at.String()); err == nil {
 			p.checked.Store(&at)
 			return conn, nil
 		}

@@ -34,8 +34,10 @@ func Call(ctx context.Context, calls func(context.Context, *dbus.Conn) error) er
 }
 
 // InAgentUnit reports whether this process is the system's onboarding-agent.service.
-func InAgentUnit() bool {
-	cgroups, err := os.ReadFile("/proc/self/cgroup")
-	return err == nil && os.Geteuid() == 0 &&
-		strings.Contains(string(cgroups), "/"+AgentUnit+"\n")
+func InAgentUnit() bool { return os.Geteuid() == 0 && InUnit(os.Getpid(), AgentUnit) }
+
+// InUnit reports whether a process belongs to a unit.
+func InUnit(pid int, unit string) bool {
+	cgroups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	return err == nil && strings.Contains(string(cgroups), "/"+unit+"\n")
 }

@@ -97,8 +97,10 @@ type BootConfig struct {
 	RevocationList []byte `protobuf:"bytes,9,opt,name=revocation_list,json=revocationList,proto3" json:"revocation_list,omitempty"`
 	// The plane gives permits for a host's own changes. Without this a host must not wait for one.
 	PacesOwnChanges bool `protobuf:"varint,10,opt,name=paces_own_changes,json=pacesOwnChanges,proto3" json:"paces_own_changes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How long a replaced sidecar keeps its connections, and a stop waits for requests. Unset means 15 minutes.
+	DrainLimit    *durationpb.Duration `protobuf:"bytes,11,opt,name=drain_limit,json=drainLimit,proto3" json:"drain_limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BootConfig) Reset() {
@@ -199,6 +201,13 @@ func (x *BootConfig) GetPacesOwnChanges() bool {
 		return x.PacesOwnChanges
 	}
 	return false
+}
+
+func (x *BootConfig) GetDrainLimit() *durationpb.Duration {
+	if x != nil {
+		return x.DrainLimit
+	}
+	return nil
 }
 
 // Injection is what Istio's injector would give the proxy of a pod of the group.
@@ -1104,7 +1113,7 @@ var File_onboarding_v1_boot_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\n" +
-	"\x18onboarding/v1/boot.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd2\x03\n" +
+	"\x18onboarding/v1/boot.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\x8e\x04\n" +
 	"\n" +
 	"BootConfig\x120\n" +
 	"\asidecar\x18\x01 \x01(\v2\x16.onboarding.v1.SidecarR\asidecar\x12\x1d\n" +
@@ -1120,7 +1129,9 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\tinjection\x18\b \x01(\v2\x18.onboarding.v1.InjectionR\tinjection\x12'\n" +
 	"\x0frevocation_list\x18\t \x01(\fR\x0erevocationList\x12*\n" +
 	"\x11paces_own_changes\x18\n" +
-	" \x01(\bR\x0fpacesOwnChanges\"\xf1\x02\n" +
+	" \x01(\bR\x0fpacesOwnChanges\x12:\n" +
+	"\vdrain_limit\x18\v \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"drainLimit\"\xf1\x02\n" +
 	"\tInjection\x12!\n" +
 	"\fproxy_config\x18\x01 \x01(\tR\vproxyConfig\x12K\n" +
 	"\venvironment\x18\x02 \x03(\v2).onboarding.v1.Injection.EnvironmentEntryR\venvironment\x12\x1b\n" +
@@ -1245,20 +1256,21 @@ var file_onboarding_v1_boot_proto_depIdxs = []int32{
 	6,  // 2: onboarding.v1.BootConfig.capture:type_name -> onboarding.v1.Capture
 	14, // 3: onboarding.v1.BootConfig.propagation_delay:type_name -> google.protobuf.Duration
 	2,  // 4: onboarding.v1.BootConfig.injection:type_name -> onboarding.v1.Injection
-	7,  // 5: onboarding.v1.Injection.environment:type_name -> onboarding.v1.Injection.EnvironmentEntry
-	4,  // 6: onboarding.v1.Sidecar.package:type_name -> onboarding.v1.Package
-	0,  // 7: onboarding.v1.Sidecar.mode:type_name -> onboarding.v1.Mode
-	8,  // 8: onboarding.v1.Sidecar.environment:type_name -> onboarding.v1.Sidecar.EnvironmentEntry
-	9,  // 9: onboarding.v1.Probe.http:type_name -> onboarding.v1.Probe.HTTP
-	11, // 10: onboarding.v1.Probe.tcp:type_name -> onboarding.v1.Probe.TCP
-	12, // 11: onboarding.v1.Probe.exec:type_name -> onboarding.v1.Probe.Exec
-	13, // 12: onboarding.v1.Probe.grpc:type_name -> onboarding.v1.Probe.GRPC
-	10, // 13: onboarding.v1.Probe.HTTP.headers:type_name -> onboarding.v1.Probe.Header
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	14, // 5: onboarding.v1.BootConfig.drain_limit:type_name -> google.protobuf.Duration
+	7,  // 6: onboarding.v1.Injection.environment:type_name -> onboarding.v1.Injection.EnvironmentEntry
+	4,  // 7: onboarding.v1.Sidecar.package:type_name -> onboarding.v1.Package
+	0,  // 8: onboarding.v1.Sidecar.mode:type_name -> onboarding.v1.Mode
+	8,  // 9: onboarding.v1.Sidecar.environment:type_name -> onboarding.v1.Sidecar.EnvironmentEntry
+	9,  // 10: onboarding.v1.Probe.http:type_name -> onboarding.v1.Probe.HTTP
+	11, // 11: onboarding.v1.Probe.tcp:type_name -> onboarding.v1.Probe.TCP
+	12, // 12: onboarding.v1.Probe.exec:type_name -> onboarding.v1.Probe.Exec
+	13, // 13: onboarding.v1.Probe.grpc:type_name -> onboarding.v1.Probe.GRPC
+	10, // 14: onboarding.v1.Probe.HTTP.headers:type_name -> onboarding.v1.Probe.Header
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_onboarding_v1_boot_proto_init() }

@@ -294,10 +294,17 @@ type SidecarState struct {
 	// The generation that the host undid because it did not serve on it, though it had not served before either.
 	Postponed string `protobuf:"bytes,15,opt,name=postponed,proto3" json:"postponed,omitempty"`
 	// The digest of the probe in use, and why the group's newer one fails.
-	Probe         string `protobuf:"bytes,16,opt,name=probe,proto3" json:"probe,omitempty"`
-	ProbeProblem  string `protobuf:"bytes,17,opt,name=probe_problem,json=probeProblem,proto3" json:"probe_problem,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Probe        string `protobuf:"bytes,16,opt,name=probe,proto3" json:"probe,omitempty"`
+	ProbeProblem string `protobuf:"bytes,17,opt,name=probe_problem,json=probeProblem,proto3" json:"probe_problem,omitempty"`
+	// For the change that the host wants to make, a new sidecar would start beside the old one.
+	Overlaps bool `protobuf:"varint,18,opt,name=overlaps,proto3" json:"overlaps,omitempty"`
+	// Why it would not, so that the host must be withdrawn first.
+	WithdrawalReason string `protobuf:"bytes,19,opt,name=withdrawal_reason,json=withdrawalReason,proto3" json:"withdrawal_reason,omitempty"`
+	// How many replaced sidecars still run, and about how many connections they hold.
+	Draining            uint32 `protobuf:"varint,20,opt,name=draining,proto3" json:"draining,omitempty"`
+	DrainingConnections uint32 `protobuf:"varint,21,opt,name=draining_connections,json=drainingConnections,proto3" json:"draining_connections,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *SidecarState) Reset() {
@@ -447,6 +454,34 @@ func (x *SidecarState) GetProbeProblem() string {
 		return x.ProbeProblem
 	}
 	return ""
+}
+
+func (x *SidecarState) GetOverlaps() bool {
+	if x != nil {
+		return x.Overlaps
+	}
+	return false
+}
+
+func (x *SidecarState) GetWithdrawalReason() string {
+	if x != nil {
+		return x.WithdrawalReason
+	}
+	return ""
+}
+
+func (x *SidecarState) GetDraining() uint32 {
+	if x != nil {
+		return x.Draining
+	}
+	return 0
+}
+
+func (x *SidecarState) GetDrainingConnections() uint32 {
+	if x != nil {
+		return x.DrainingConnections
+	}
+	return 0
 }
 
 type Address struct {
@@ -727,7 +762,9 @@ type Permit struct {
 	// No host serves on the generation yet, so the trial does not end until this one does.
 	Unproven bool `protobuf:"varint,5,opt,name=unproven,proto3" json:"unproven,omitempty"`
 	// Other hosts serve without the generation, while this one does not serve with it.
-	OthersServe   bool `protobuf:"varint,6,opt,name=others_serve,json=othersServe,proto3" json:"others_serve,omitempty"`
+	OthersServe bool `protobuf:"varint,6,opt,name=others_serve,json=othersServe,proto3" json:"others_serve,omitempty"`
+	// The group cannot spare the host, so it may only start a new sidecar beside the old one.
+	OverlapOnly   bool `protobuf:"varint,7,opt,name=overlap_only,json=overlapOnly,proto3" json:"overlap_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -804,6 +841,13 @@ func (x *Permit) GetOthersServe() bool {
 	return false
 }
 
+func (x *Permit) GetOverlapOnly() bool {
+	if x != nil {
+		return x.OverlapOnly
+	}
+	return false
+}
+
 var File_onboarding_v1_state_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_state_proto_rawDesc = "" +
@@ -834,7 +878,7 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\bdns_name\x18\x12 \x01(\tR\adnsName\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xff\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x97\x05\n" +
 	"\fSidecarState\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\tR\n" +
@@ -856,7 +900,11 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"own_change\x18\x0e \x01(\tR\townChange\x12\x1c\n" +
 	"\tpostponed\x18\x0f \x01(\tR\tpostponed\x12\x14\n" +
 	"\x05probe\x18\x10 \x01(\tR\x05probe\x12#\n" +
-	"\rprobe_problem\x18\x11 \x01(\tR\fprobeProblem\"\x89\x01\n" +
+	"\rprobe_problem\x18\x11 \x01(\tR\fprobeProblem\x12\x1a\n" +
+	"\boverlaps\x18\x12 \x01(\bR\boverlaps\x12+\n" +
+	"\x11withdrawal_reason\x18\x13 \x01(\tR\x10withdrawalReason\x12\x1a\n" +
+	"\bdraining\x18\x14 \x01(\rR\bdraining\x121\n" +
+	"\x14draining_connections\x18\x15 \x01(\rR\x13drainingConnections\"\x89\x01\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12/\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x1b.onboarding.v1.Address.TypeR\x04type\"=\n" +
@@ -882,7 +930,7 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"registered\x12-\n" +
 	"\x06health\x18\x03 \x01(\v2\x15.onboarding.v1.HealthR\x06health\x12\x1a\n" +
 	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12-\n" +
-	"\x06permit\x18\x05 \x01(\v2\x15.onboarding.v1.PermitR\x06permit\"\xf5\x01\n" +
+	"\x06permit\x18\x05 \x01(\v2\x15.onboarding.v1.PermitR\x06permit\"\x98\x02\n" +
 	"\x06Permit\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\tR\n" +
@@ -892,7 +940,8 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"own_change\x18\x04 \x01(\tR\townChange\x12\x1a\n" +
 	"\bunproven\x18\x05 \x01(\bR\bunproven\x12!\n" +
-	"\fothers_serve\x18\x06 \x01(\bR\vothersServeB9Z7mesh.internal/onboarding/api/onboarding/v1;onboardingv1b\x06proto3"
+	"\fothers_serve\x18\x06 \x01(\bR\vothersServe\x12!\n" +
+	"\foverlap_only\x18\a \x01(\bR\voverlapOnlyB9Z7mesh.internal/onboarding/api/onboarding/v1;onboardingv1b\x06proto3"
 
 var (
 	file_onboarding_v1_state_proto_rawDescOnce sync.Once

@@ -17,9 +17,10 @@ func runChaos(ctx context.Context, args []string) error {
 	flags.IntVar(&options.Faults, "faults", 99, "how many faults to inject")
 	flags.BoolVar(&options.Direct, "direct", false, "have sidecars dial istiod, not the tunnel")
 	flags.BoolVar(&options.ShortOnly, "short", false, "leave out the faults that outlast --lost-after")
+	flags.BoolVar(&options.Changes, "changes", false, "add rollouts and edits")
 	_ = flags.Parse(args) // It exits on an error.
 	if options.Faults < 1 || flags.NArg() > 0 {
-		return errors.New("usage: lab chaos [-seed N] [-faults N] [-direct] [-short], with at least one fault")
+		return errors.New("usage: lab chaos [-seed N] [-faults N] [-direct] [-short] [-changes], with at least one fault")
 	}
 	// This is kept apart, since a failure of t would bury the result under every log.
 	var failed error

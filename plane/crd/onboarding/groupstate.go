@@ -69,6 +69,8 @@ type Turn struct {
 	Unproven bool `json:"unproven,omitempty"`
 	// The host does not serve on an unproven generation, while others serve without it.
 	OthersServe bool `json:"othersServe,omitempty"`
+	// The group cannot spare the host, so its new sidecar must start beside the old one.
+	OverlapOnly bool `json:"overlapOnly,omitempty"`
 }
 
 // Halt stops a change until an operator makes another, or raises the rollout's attempt.

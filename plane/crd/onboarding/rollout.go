@@ -101,6 +101,9 @@ type RolloutProgress struct {
 	// The hosts that have passed their soak.
 	// +optional
 	Updated int32 `json:"updated"`
+	// The replaced sidecars that still run, and about how many connections they hold.
+	Draining            int32 `json:"draining,omitempty"`
+	DrainingConnections int64 `json:"drainingConnections,omitempty"`
 }
 
 // GroupRollout is the progress of one group.

@@ -199,6 +199,12 @@ type SidecarStatus struct {
 	// The digest of the probe in use, and why the group's newer one fails.
 	Probe        string `json:"probe,omitempty"`
 	ProbeProblem string `json:"probeProblem,omitempty"`
+	// Whether its next sidecar will start beside the old one, and if it must be withdrawn first, why.
+	Overlaps         bool   `json:"overlaps,omitempty"`
+	WithdrawalReason string `json:"withdrawalReason,omitempty"`
+	// How many replaced sidecars still run, and about how many connections they hold.
+	Draining            int32 `json:"draining,omitempty"`
+	DrainingConnections int32 `json:"drainingConnections,omitempty"`
 	// The service account on the entry.
 	ServiceAccount string `json:"serviceAccount,omitempty"`
 	// The revision and service account of the last generation that passed its

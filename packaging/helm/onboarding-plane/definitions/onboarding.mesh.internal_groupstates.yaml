@@ -114,6 +114,10 @@ spec:
                       description: The host does not serve on an unproven generation,
                         while others serve without it.
                       type: boolean
+                    overlapOnly:
+                      description: The group cannot spare the host, so its new sidecar
+                        must start beside the old one.
+                      type: boolean
                     release:
                       description: The version and attempt of the rollout, if the
                         change has a new version.

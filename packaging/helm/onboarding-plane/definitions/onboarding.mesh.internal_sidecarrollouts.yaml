@@ -127,10 +127,26 @@ spec:
             description: 'SidecarRolloutStatus is a rollout''s progress: that of its
               worst group, and of each.'
             properties:
+              draining:
+                description: The replaced sidecars that still run, and about how many
+                  connections they hold.
+                format: int32
+                type: integer
+              drainingConnections:
+                format: int64
+                type: integer
               groups:
                 items:
                   description: GroupRollout is the progress of one group.
                   properties:
+                    draining:
+                      description: The replaced sidecars that still run, and about
+                        how many connections they hold.
+                      format: int32
+                      type: integer
+                    drainingConnections:
+                      format: int64
+                      type: integer
                     hosts:
                       format: int32
                       type: integer

@@ -492,8 +492,20 @@ spec:
                   SidecarStatus is how far a host has got with a change that needs a restart
                   of its sidecar. A generation names the settings that a group shares.
                 properties:
+                  draining:
+                    description: How many replaced sidecars still run, and about how
+                      many connections they hold.
+                    format: int32
+                    type: integer
+                  drainingConnections:
+                    format: int32
+                    type: integer
                   onTrial:
                     description: Whether it may yet undo the running generation.
+                    type: boolean
+                  overlaps:
+                    description: Whether its next sidecar will start beside the old
+                      one, and if it must be withdrawn first, why.
                     type: boolean
                   ownChange:
                     description: The host's name for a change of its own that needs
@@ -536,6 +548,8 @@ spec:
                     type: string
                   target:
                     description: The generation that the host should run.
+                    type: string
+                  withdrawalReason:
                     type: string
                 type: object
               silence:
