@@ -104,8 +104,13 @@ func (r *replica) freeze(kinds hosts.Objects, span time.Duration) {
 		frozen.states[g] = g.state
 	}
 	r.frozen = frozen
+	since := r.now
 	r.after(span, func() {
 		if r.frozen == frozen {
+			// What a dead replica left half written is seen only now.
+			if r.crashed.After(since) && r.crashed.Before(r.now) {
+				r.crashed = r.now
+			}
 			r.frozen = nil
 			r.queueAll()
 		}

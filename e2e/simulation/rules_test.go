@@ -26,6 +26,8 @@ type watch struct {
 	// wasCordoned says that it has been cordoned at some time.
 	wasCordoned bool
 	demandedTLS bool
+	// tookAway is a generation that its group dropped while the host had no registration. The plane cannot know that the host still has it.
+	tookAway string
 	// failedChange is the last change of its group that it has undone, or that has killed it, and reportedFor how long the cluster has shown that.
 	failedChange string
 	reportedFor  time.Duration
@@ -62,6 +64,11 @@ func (w *world) checkRules() {
 			h.watch.silentFor, h.watch.heardFor = 0, h.watch.heardFor+tick
 		}
 		h.watch.wasCordoned = h.watch.wasCordoned || h.stored.enrollment.Spec.Cordoned
+		if running := h.active().Sidecar().GetGeneration(); h.stored.registration == nil && running != h.group.generation() {
+			h.watch.tookAway = running
+		} else if running != h.watch.tookAway {
+			h.watch.tookAway = ""
+		}
 		h.checkServingIsTrue()
 		h.noteFailure()
 		// Rule 4: a port on which the mesh demanded mutual TLS is closed whenever the host boots or its agent stops.
@@ -242,7 +249,7 @@ func (g *group) checkStatus(status onboarding.GroupRollout) {
 	}
 	for _, h := range g.members {
 		active := h.active()
-		if active.Sidecar().GetGeneration() == generation && h.disk.Previous != nil && !h.watch.wasCordoned &&
+		if active.Sidecar().GetGeneration() == generation && h.disk.Previous != nil && !h.watch.wasCordoned && h.watch.tookAway != generation &&
 			(isBadVersion(active.Version) || strings.Contains(g.settings.label, badLabel)) {
 			trying++
 		}

@@ -69,7 +69,10 @@ func (d *decider) lastProven() registration.SidecarStatus {
 	if template := d.Settings.Proven; last.ProvenRevision == "" && template != nil {
 		last.ProvenRevision, last.ProvenServiceAccount = template.Revision(), template.ServiceAccount()
 	}
+	// Either record may be behind the other, since the API server can refuse the writes of one alone.
 	if !running.GetOnTrial() {
+		last.ProvenRevision = eitherOf(running.GetRevision(), stored.Revision, last.ProvenRevision)
+		last.ProvenServiceAccount = eitherOf(running.GetServiceAccount(), stored.ServiceAccount, last.ProvenServiceAccount)
 		last.ProvenRevision = eitherOf(running.GetRevision(), stored.PermittedRevision, last.ProvenRevision)
 		last.ProvenServiceAccount = eitherOf(running.GetServiceAccount(), stored.PermittedServiceAccount, last.ProvenServiceAccount)
 	}

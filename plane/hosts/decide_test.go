@@ -237,3 +237,16 @@ func TestEntryMovesToAnotherNetworkOnlyOnceItsAddressIsCheckedThere(t *testing.T
 		}
 	}
 }
+
+func TestRevisionThatAHostHasProvenOutlastsARegistrationThatIsBehind(t *testing.T) {
+	b := serving(t)
+	b.Enrollment.Spec.Proven.Revision, b.Link.State.Sidecar.Revision = "canary", "canary"
+	b.refused = []WriteKind{UpdateRegistrationStatus}
+	if b.pass(); b.Enrollment.Spec.Proven.Revision != "canary" {
+		t.Errorf("the host could not go back to its revision: its enrollment has %+v", b.Enrollment.Spec.Proven)
+	}
+	b.Link.State.Sidecar.Revision = "unheard-of"
+	if b.pass(); b.Enrollment.Spec.Proven.Revision == "unheard-of" {
+		t.Error("the host chose a revision for itself")
+	}
+}
