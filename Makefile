@@ -11,10 +11,17 @@ tool = "$$(go run ./lab/cmd/find $(1))"
 
 build:
 	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/...
+	ln -sf onboarding-plane bin/kubectl-onboarding
+	ln -sf onboarding-plane bin/kubectl_complete-onboarding
 
-lint:
+lint: tools/page/node_modules
+	tools/page/node_modules/.bin/tsc --project tools/page
+	tools/page/node_modules/.bin/eslint --config tools/page/eslint.config.js plane/dashboard/page
 	go vet -tags long,acceptance ./...
 	$(call tool,golangci-lint) run ./...
+
+tools/page/node_modules: tools/page/package-lock.json
+	cd tools/page && npm ci --no-audit --no-fund && touch node_modules
 
 generate:
 	cd api && PATH="$$(go run ../lab/cmd/find -path buf protoc-gen-go protoc-gen-go-grpc):$$PATH" buf generate

@@ -15,6 +15,7 @@ import (
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/host"
+	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/metrics"
 	"mesh.internal/onboarding/agent/service"
 	"mesh.internal/onboarding/agent/state"
@@ -31,7 +32,9 @@ type Options struct {
 	Systemd bool
 	// MetricsListen is where to serve metrics, if anywhere.
 	MetricsListen string
-	Log           *slog.Logger
+	// Inspect answers what operators ask of the host from the cluster.
+	Inspect link.Inspector
+	Log     *slog.Logger
 }
 
 // Load reads the configuration and the stored state that an agent would start with. It changes nothing.

@@ -39,7 +39,7 @@ func newDaemon(options Options) (*daemon, error) {
 	sidecar, err := account.Lookup(account.Sidecar)
 	d := &daemon{orders: make(chan order), options: host.Options{
 		Version: options.Version, Dir: options.Dir, Sources: options.Sources, Address: options.Address, Log: options.Log,
-		Account: sidecar, Systemd: options.Systemd,
+		Account: sidecar, Systemd: options.Systemd, Inspect: options.Inspect,
 	}}
 	var dirs []string
 	for slot := range uint8(bootfiles.Slots) {

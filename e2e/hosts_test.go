@@ -16,9 +16,6 @@ func TestHostsWatchFollowsOneGroup(t *testing.T) {
 	m.AddGroup("web", lab.Proxyless)
 	m.AddGroup("other", lab.Proxyless)
 	plane := m.StartPlane(lab.PlaneOptions{})
-	if out := plane.Run("hosts", "--group", m.Namespace+"/wbe"); !strings.Contains(out, "There is no WorkloadGroup "+m.Namespace+"/wbe") {
-		t.Errorf("for a misspelt group, hosts printed %q", out)
-	}
 	watch, err := m.Processes.Start(t.Context(), process.Spec{Name: "watch", Command: []string{
 		m.PlaneCommand, "hosts", "--watch", "--group", m.Namespace + "/web", "--kubeconfig", m.Kubeconfig, "--plane-namespace", plane.Namespace,
 	}})

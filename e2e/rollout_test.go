@@ -291,7 +291,12 @@ func TestSidecarComesFromTheInjectorsImage(t *testing.T) {
 		"--sidecar-dir=", "--sidecar-pull-secret=pull", "--sidecar-cache", filepath.Join(m.Processes.Dir, "cache"),
 	}})
 	m.Check(m.Cluster.Apply(t.Context(), plane.Namespace, registry.PullSecret("pull", imageregistry.Password)))
+	registry.Pause()
 	host := plane.Join("web")
+	if out := awaitOutput(m, func(args ...string) (string, error) { out, _ := host.Try(args...); return out, nil }, "doctor", "still fetching"); strings.Contains(out, "FAIL") {
+		t.Errorf("a wait for the image reads as a failure:\n%s", out)
+	}
+	registry.Resume()
 	before := host.AwaitServing()
 	var listed []struct{ Name string }
 	m.Check(json.Unmarshal([]byte(plane.Run("hosts", "--version", "1.40.1", "--json")), &listed))

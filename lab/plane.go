@@ -147,7 +147,7 @@ func (p *Plane) InstallRBAC() string {
 	checkout, err := programs.Checkout()
 	m.Check(err)
 	manifests, err := programs.Output(exec.CommandContext(ctx, helm, "template", "lab", filepath.Join(checkout, cluster.Chart),
-		"--namespace", p.Namespace, "--set", "advertise.host=127.0.0.1", "--set", p.scope, "--show-only", "templates/rbac.yaml"))
+		"--namespace", p.Namespace, "--set", "advertise.host=127.0.0.1", "--set", p.scope, "--show-only", "templates/rbac.yaml", "--show-only", "templates/teams.yaml"))
 	m.Check(err)
 	m.Apply(manifests)
 	kubeconfig, err := m.KubeconfigFor(ctx, p.Namespace, "onboarding-plane")

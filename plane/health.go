@@ -11,7 +11,7 @@ import (
 
 // healthHandler serves probes and metrics. A replica stays ready without the
 // API server, since its tunnels still work.
-func healthHandler(ready *atomic.Bool, profiling bool) http.Handler {
+func healthHandler(ready *atomic.Bool, profiling bool) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("ok\n")) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {

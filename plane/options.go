@@ -31,6 +31,8 @@ type Options struct {
 	AllNamespaces bool
 
 	Listen, HealthListen string
+	// PeerAddress is the host at which other replicas reach this one's Listen port.
+	PeerAddress string
 	// Profiling serves Go's profiles on the health port.
 	Profiling bool
 	// Endpoint is the advertised host:port, and Aliases are the plane's other names.
@@ -50,8 +52,8 @@ type Options struct {
 	CloudRecheck time.Duration
 	Timing       hosts.Timing
 	Retention    hosts.Retention
-	// AskRanges are the addresses at which the sidecars of silent hosts may be asked.
-	AskRanges []netip.Prefix
+	// AskRanges are the addresses at which the sidecars of silent hosts may be asked, and ScrapeRanges those that Prometheus is given.
+	AskRanges, ScrapeRanges []netip.Prefix
 
 	// PackageDir holds the agent's own packages.
 	PackageDir string
@@ -66,6 +68,18 @@ func (o Options) serves(namespace string) bool {
 func (o Options) names() []string {
 	host, _, _ := net.SplitHostPort(o.Endpoint)
 	return append([]string{host}, o.Aliases...)
+}
+
+// peerAddress is empty if nothing says where this replica is.
+func (o Options) peerAddress() string {
+	host, port, _ := net.SplitHostPort(o.Listen)
+	if ip, _ := netip.ParseAddr(host); o.PeerAddress != "" || ip.IsUnspecified() {
+		host = o.PeerAddress
+	}
+	if host == "" {
+		return ""
+	}
+	return net.JoinHostPort(host, port)
 }
 
 // Validate says which setting cannot work.

@@ -13,11 +13,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"mesh.internal/onboarding/plane/absent"
+	"mesh.internal/onboarding/plane/action"
 	"mesh.internal/onboarding/plane/admit"
 	"mesh.internal/onboarding/plane/attest"
+	"mesh.internal/onboarding/plane/audit"
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/boot"
-	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/discovery"
 	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/enrol/token"
 	"mesh.internal/onboarding/plane/externalworkload"
@@ -46,6 +49,8 @@ type parts struct {
 	sidecars  *packages.Repository
 	enroller  *enrol.Enroller
 	hosts     *hosts.Hosts
+	live      client.Client
+	targets   discovery.Targets
 }
 
 const eventSource = "onboarding-plane"
@@ -60,7 +65,8 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 		return nil, err
 	}
 	p := &parts{
-		Options: options, mgr: mgr, log: log,
+		Options: options, mgr: mgr, log: log, live: live,
+		targets: discovery.Targets{Cluster: mgr.GetClient(), Namespace: options.Namespace, Ranges: options.ScrapeRanges, Log: log},
 		cluster: kube.Cluster{Client: mgr.GetClient(), Live: live},
 		metrics: metrics.New(ctrlmetrics.Registry),
 		self:    replica.New(leases, options.Namespace, options.Replica, options.Timing.Lease(), log),
@@ -72,9 +78,15 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 	if p.sidecars, err = packages.New(options.Sidecars, p.cluster, options.Namespace, p.source, log); err != nil {
 		return nil, err
 	}
-	if p.authority, err = authority.Open(ctx, live, authority.Options{Namespace: p.Namespace, Endpoint: p.Endpoint, Names: p.names(), TLS: p.TLS}); err != nil {
+	if p.authority, err = authority.Open(ctx, live, authority.Options{
+		Namespace: p.Namespace, Endpoint: p.Endpoint, Names: p.names(), TLS: p.TLS, PropagationDelay: p.Boot.PropagationDelay,
+	}); err != nil {
 		return nil, err
 	}
+	p.self.Publish(func() replica.Contact {
+		certificate, _ := p.authority.Certificate(nil)
+		return replica.Contact{Address: p.peerAddress(), Certificate: certificate}
+	})
 	if p.ClusterName == "" {
 		if p.ClusterName, err = boot.NewSource(boot.Cluster{Reader: live}, options.IstioNamespace, options.Boot).ClusterID(ctx); err != nil {
 			return nil, err
@@ -112,14 +124,12 @@ func (p *parts) addControllers(ctx context.Context) error {
 	follow := func(run func(context.Context)) error {
 		return p.mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { run(ctx); return nil }))
 	}
-	// No controller watches tokens, and a join should not wait for their cache.
-	_, err := p.mgr.GetCache().GetInformer(ctx, &onboarding.JoinToken{})
-	if err != nil {
-		return err
-	}
 	return errors.Join(
 		enrol.Index(ctx, p.mgr.GetFieldIndexer()),
-		enrol.AuditOrders(ctx, p.mgr.GetCache(), p.self.Leading, p.log),
+		audit.Log{Leading: p.self.Leading, Events: events, Logger: p.log}.Follow(ctx, p.mgr.GetCache()),
+		action.Requests{Cache: p.cluster, Live: p.live, Replica: p.self, Advertisement: p.authority.Advertisement}.Setup(p.mgr),
+		(&absent.Controller{Cluster: p.cluster, Serves: p.serves, Replica: p.self}).Setup(p.mgr),
+		follow(p.targets.KeepToken),
 		p.mgr.Add(p.self),
 		p.hosts.Setup(ctx, p.mgr),
 		(&rollout.Controller{
@@ -152,14 +162,14 @@ func (p *parts) linkServer(ctx context.Context) (*link.Server, error) {
 	return link.NewServer(link.Options{
 		Names: p.names(), TrustBundle: p.authority.TrustBundle, Timing: p.Timing, CloudRecheck: p.CloudRecheck,
 		Replica: p.self, Hosts: p.hosts, Router: router, OpenPackage: p.sidecars.Open, Metrics: p.metrics, Log: p.log,
-		Enroller: p.enroller,
+		Enroller: p.enroller, Cluster: p.cluster,
 	}), nil
 }
 
 func (p *parts) installHandler(ctx context.Context) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/install/", install.NewHandler(install.Options{
-		Endpoint: p.Endpoint, TrustBundle: p.authority.TrustBundle, PackageDir: p.PackageDir,
+		Endpoint: p.Endpoint, TrustBundle: p.authority.TrustBundle, PackageDir: p.PackageDir, Log: p.log,
 		Sidecar: func(revision, architecture string) string {
 			image, err := p.source.Image(ctx, cmp.Or(revision, boot.DefaultRevision))
 			if err != nil {

@@ -27,7 +27,8 @@ func Run(ctx context.Context, config *rest.Config, options Options, log *slog.Lo
 	if err != nil {
 		return fmt.Errorf("cannot use --health-listen: %w", err)
 	}
-	defer serveHTTP(health, healthHandler(&ready, options.Profiling)).Close()
+	internal := healthHandler(&ready, options.Profiling)
+	defer serveHTTP(health, internal).Close()
 
 	// The controllers outlast ctx, to close the records of the hosts that are handed over.
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -54,6 +55,7 @@ func Run(ctx context.Context, config *rest.Config, options Options, log *slog.Lo
 		stopped <- mgr.Start(running)
 	}()
 	if p.awaitStart(serving) {
+		internal.Handle("GET /targets", p.targets)
 		err = p.serveHosts(serving, links, &ready)
 	}
 	stop()

@@ -5,6 +5,8 @@ package check
 import (
 	"slices"
 	"strings"
+
+	"mesh.internal/onboarding/api/diagnosis"
 )
 
 // Name is a step's stable name, and its heading in the troubleshooting guide.
@@ -57,6 +59,11 @@ type Result struct {
 	State   State  `json:"state"`
 	Message string `json:"message,omitempty"`
 	Fix     string `json:"fix,omitempty"`
+}
+
+// Shared returns the result in the form that both programs know.
+func (r Result) Shared() diagnosis.Check {
+	return diagnosis.Check{Name: string(r.Name), State: string(r.State), Message: r.Message, Fix: r.Fix}
 }
 
 // List has one result for each step, in order.

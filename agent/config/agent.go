@@ -22,6 +22,7 @@ type Agent struct {
 	Host       Host          `json:"host"`
 	Sidecar    Sidecar       `json:"sidecar"`
 	Probe      Probe         `json:"probe"`
+	Inspection Inspection    `json:"inspection"`
 	Capture    Capture       `json:"capture,omitzero"`
 	DNS        DNS           `json:"dns"`
 	Entry      Entry         `json:"entry,omitzero"`
@@ -48,6 +49,8 @@ type Sidecar struct {
 	SwapPort uint16 `json:"swapPort"`
 	// ApplicationGroup is the Unix group that may read a proxyless application's files.
 	ApplicationGroup string `json:"applicationGroup,omitempty"`
+	// ShareCertificate lets that group read the certificate and its key beside Envoy too.
+	ShareCertificate bool `json:"shareCertificate,omitempty"`
 	// InstallRoot is where an installed istio-sidecar package is looked for.
 	InstallRoot string `json:"installRoot"`
 }
@@ -75,6 +78,11 @@ type Output struct {
 // Probe limits what a group's probe may do on this host.
 type Probe struct {
 	AllowExec bool `json:"allowExec"`
+}
+
+// Inspection says whether operators may read the host's logs, Envoy's configuration and doctor's report from the cluster.
+type Inspection struct {
+	Enabled bool `json:"enabled"`
 }
 
 // Capture holds the host's own settings for transparent capture.
@@ -147,8 +155,9 @@ func defaultAgent() Agent {
 			SwapPort:    15100,
 			InstallRoot: "/",
 		},
-		Probe: Probe{AllowExec: true},
-		DNS:   DNS{Enabled: true, HostsFile: "/etc/hosts"},
+		Probe:      Probe{AllowExec: true},
+		Inspection: Inspection{Enabled: true},
+		DNS:        DNS{Enabled: true, HostsFile: "/etc/hosts"},
 		Settings: AgentSettings{Connection{
 			Timeout:     Duration{30 * time.Second},
 			RetryPolicy: RetryPolicy{Backoff{InitialInterval: Duration{time.Second}, MaxInterval: Duration{15 * time.Second}}},
@@ -190,6 +199,7 @@ func (s Sidecar) check(d *document) {
 		d.require(d.lines["sidecar.swapPort"] == 0 || !slices.Contains(s.SwapPorts(), port), "sidecar.swapPort",
 			fmt.Sprintf("it is the first of six ports, and the sidecar uses %d for something else; choose six others", port))
 	}
+	d.require(!s.ShareCertificate || s.ApplicationGroup != "", "sidecar.shareCertificate", "nobody could read the certificate; set sidecar.applicationGroup to the application's Unix group")
 	d.requireAbsolute("sidecar.installRoot", s.InstallRoot)
 }
 

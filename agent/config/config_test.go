@@ -181,7 +181,7 @@ func TestFaultNamesFileLineFieldAndFix(t *testing.T) {
 		{onboarding: edit(`"1.10"`, "a b"), want: `line 11: workload.labels["example.com/Build_Tag"]: "a b" is not a label value`},
 		{onboarding: edit("INTERNET", "LAN"), want: "line 13: settings.connectedOver: \"LAN\" is not a kind of network; write VPC or INTERNET"},
 		{onboarding: edit("443", "443\n  transportSecurity:\n    tls:\n    none:"), want: "line 8: onboardingEndpoint.transportSecurity.none: it cannot be set together with tls"},
-		{onboarding: edit("  host", "\thost"), want: "line 4: found character that cannot start any token; indent with spaces"},
+		{onboarding: edit("  host", "\thost"), want: "line 4: found character that cannot start any token; line 4 has a tab; indent with spaces"},
 		{onboarding: clean + "---\n" + clean, want: "line 15: a second document"},
 		{onboarding: clean + "# caf\xe9", want: "line 14 is not UTF-8"},
 		{onboarding: "- a", want: "line 1: expected fields"},

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"mesh.internal/onboarding/api/spelling"
 )
 
 // decode stores node in target. YAML's own typing is ignored: a scalar is text
@@ -152,7 +154,7 @@ func suggest(key string, names []string) string {
 	}
 	best, least := "", min(len(key)/2, 3)+1
 	for _, name := range names {
-		if n := editDistance(strings.ToLower(camelCase(key)), strings.ToLower(name)); n < least {
+		if n := spelling.Distance(strings.ToLower(camelCase(key)), strings.ToLower(name)); n < least {
 			best, least = name, n
 		}
 	}
@@ -160,22 +162,4 @@ func suggest(key string, names []string) string {
 		return "did you mean " + best + "?"
 	}
 	return "check its spelling and indentation: " + choices(names)
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"mesh.internal/onboarding/api/yamlslip"
 )
 
 // maxNodes bounds a document with its aliases expanded.
@@ -41,6 +44,8 @@ func decodeDocument[T any](origin, text, kind string, target *T) *document {
 	d.expect(root, "kind", kind)
 	d.expect(root, "apiVersion", apiVersion)
 	d.decode(root, "", reflect.ValueOf(target).Elem())
+	// A key with a no-break space in it parses, and then looks like a right one.
+	d.err = yamlslip.Explain(d.err, text)
 	return d
 }
 
@@ -55,7 +60,7 @@ func (d *document) parse(text string) *yaml.Node {
 		case errors.Is(err, io.EOF):
 			return root
 		case err != nil:
-			d.err = fmt.Errorf("cannot read %s: %s; %s", d.origin, strings.TrimPrefix(err.Error(), "yaml: "), syntaxFix(text))
+			d.err = fmt.Errorf("cannot read %s: %s; %s", d.origin, strings.TrimPrefix(err.Error(), "yaml: "), cmp.Or(yamlslip.Find(text), "check the indentation, quotes and brackets there"))
 			return nil
 		case len(node.Content) == 0 || isNull(node.Content[0]):
 		case root != nil:
@@ -65,13 +70,6 @@ func (d *document) parse(text string) *yaml.Node {
 			root = node.Content[0]
 		}
 	}
-}
-
-func syntaxFix(text string) string {
-	if !strings.HasPrefix(strings.TrimSpace(text), "{") && strings.Contains(text, "\t") {
-		return "indent with spaces, not tabs"
-	}
-	return "check the indentation, quotes and brackets there"
 }
 
 // count is the number of nodes as they are written, where an alias is one.

@@ -53,6 +53,8 @@ type Sidecar struct {
 	PID     int    `json:"pid"`
 	Crashes int    `json:"crashes"`
 	OnTrial bool   `json:"onTrial"`
+	// AdminPort is that of the Envoy in use, which after a swap is not the usual one.
+	AdminPort uint16 `json:"adminPort,omitempty"`
 	// MeshRoots are the fingerprints of the roots that it trusts.
 	MeshRoots            []string  `json:"meshRoots"`
 	CertificateExpiresAt time.Time `json:"certificateExpiresAt,omitzero"`

@@ -16,6 +16,7 @@ import (
 	"mesh.internal/onboarding/agent/host"
 	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/api/diagnosis"
 	"mesh.internal/onboarding/sidecar/capture"
 )
 
@@ -37,6 +38,15 @@ type Report struct {
 
 	status *control.Status
 	setup  host.Setup
+}
+
+// Shared returns the report in the form that both programs know.
+func (r Report) Shared() diagnosis.Report {
+	shared := diagnosis.Report{Healthy: r.Healthy, Verdict: r.Verdict, Check: string(r.Check), Fix: r.Fix, Docs: r.Docs, Warnings: r.Warnings, Paths: r.Paths}
+	for _, result := range r.Checks {
+		shared.Checks = append(shared.Checks, result.Shared())
+	}
+	return shared
 }
 
 // Examine goes through the steps. A running agent is the authority on those

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -21,7 +22,8 @@ const describeInterval = 5 * time.Minute
 
 // machineState is what is known of the machine: its addresses, and what its cloud says.
 type machineState struct {
-	source *identity.Source
+	source   *identity.Source
+	hostname string
 	// own are the interfaces' addresses, once listed is set.
 	own     []netip.Addr
 	listed  bool
@@ -105,6 +107,7 @@ func (h *Host) takeAddresses(own []netip.Addr) {
 
 func (h *Host) takeDescription(described identity.Host, err error) {
 	m := &h.machine
+	m.hostname, _ = os.Hostname()
 	if m.describeErr = err; err == nil {
 		m.described = &described
 	} else if m.described == nil && h.byToken() && h.setup.Settings.Agent.Host.Auto != nil && h.knowsItsAddress() {

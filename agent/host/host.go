@@ -15,6 +15,7 @@ import (
 	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/agent/workload"
@@ -38,6 +39,8 @@ type Options struct {
 	Account account.Account
 	Runners []runner.Runner
 	Systemd bool
+	// Inspect answers the plane's inspections, unless the configuration turns them off.
+	Inspect link.Inspector
 	Log     *slog.Logger
 }
 

@@ -64,9 +64,11 @@ func (h *Host) keepLink() {
 	if !bytes.Equal(l.key, h.identity.Key) {
 		l.key, l.reports = h.identity.Key, lifecycle.Reports{}
 		l.clients++
-		l.client = link.NewClient(h.setup.Route(), link.NewTrust(settings, h.identity.Enrollment), link.Host{
-			Key: h.identity.Key, Group: settings.Onboarding.Group, Instance: h.options.Dir.Instance(), Machine: identity.Machine(""),
-		})
+		host := link.Host{Key: h.identity.Key, Group: settings.Onboarding.Group, Instance: h.options.Dir.Instance(), Machine: identity.Machine("")}
+		if settings.Agent.Inspection.Enabled {
+			host.Inspect = h.options.Inspect
+		}
+		l.client = link.NewClient(h.setup.Route(), link.NewTrust(settings, h.identity.Enrollment), host)
 	}
 	enrolled := h.identity.Enrollment != nil
 	if h.machine.addresses == nil || !h.machine.inService || !enrolled && h.exitReason() != "" && l.reports.Last == nil {

@@ -25,6 +25,10 @@ func (h *Host) currentState() *onboardingv1.HostState {
 		Weight:   uint32(agent.Entry.Weight), DnsName: agent.Entry.DNSName,
 		Leaving: h.workload.Stopped() && h.link.barred == "",
 	}
+	now.Hostname, now.StatusPort, now.Inspections = h.machine.hostname, uint32(agent.Sidecar.StatusPort), onboardingv1.HostState_INSPECTIONS_OFF
+	if agent.Inspection.Enabled {
+		now.Inspections = onboardingv1.HostState_INSPECTIONS_ON
+	}
 	now.Forget = now.GetLeaving() && h.forgetting()
 	if enrollment := h.saved.identity.Enrollment; enrollment != nil {
 		now.PlaneRoots = roots.Fingerprints([]byte(enrollment.PlaneRoots))

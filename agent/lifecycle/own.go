@@ -23,7 +23,7 @@ func (m *Machine) refreshed(f Facts) *state.Deployment {
 	}
 	config := proto.CloneOf(active.Config.BootConfig)
 	if offer := f.Offer.GetSidecar(); offer != nil {
-		config.Sidecar.Name, config.Sidecar.Address = offer.GetName(), offer.GetAddress()
+		config.Sidecar.Name, config.Sidecar.Address, config.Sidecar.Restart = offer.GetName(), offer.GetAddress(), offer.GetRestart()
 	}
 	return &state.Deployment{Config: state.Config{BootConfig: config}, Version: active.Version, Local: *cmp.Or(f.Local, &active.Local)}
 }
@@ -102,8 +102,17 @@ func (m *Machine) OwnWarning(f Facts) string {
 	switch {
 	case m.OwnChange != "" && m.OwnChange != f.Permit.GetOwnChange() && m.Sidecars.Trial == nil && m.Sidecars.Swap == nil && m.Phase == Running:
 		return "a restart, or a change of the host's labels, sidecar settings or probe, waits for its turn; that takes long only if the group's disruption budget is in use or the plane is away"
-	case m.rejectedOwn != "" && m.Sidecars.Active != nil && differs(m.Sidecars.Active, m.refreshed(f)):
-		return "the host undid the last change of its labels or sidecar settings: " + m.ownProblem + "; correct them, or reload the agent to try again"
+	case m.undidOwnChange(f):
+		return "the host undid its last restart, or the last change of its labels or sidecar settings: " + m.ownProblem + "; correct that, and restart the sidecar to try again"
 	}
 	return ""
+}
+
+// undidOwnChange reports whether the host's own settings call for a sidecar that it has tried and given up.
+func (m *Machine) undidOwnChange(f Facts) bool {
+	if m.rejectedOwn == "" || m.Sidecars.Active == nil || !differs(m.Sidecars.Active, m.refreshed(f)) {
+		return false
+	}
+	next, _ := m.ownRestart(f)
+	return next == nil
 }

@@ -28,6 +28,10 @@ func TestOwnChangeWaitsForItsTurnAndIsUndoneIfItFails(t *testing.T) {
 			f.Offer = offer("1")
 			f.Offer.Sidecar.Environment = map[string]string{"role": "primary"}
 		},
+		"a restart from the cluster": func(f *lifecycle.Facts) {
+			f.Offer = offer("1")
+			f.Offer.Sidecar.Restart = "asked"
+		},
 		"settings": func(f *lifecycle.Facts) { f.Local = &bootfiles.Local{AdminPort: 1} },
 	} {
 		t.Run(name, func(t *testing.T) {

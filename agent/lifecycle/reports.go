@@ -62,5 +62,9 @@ func (m *Machine) SidecarState(f Facts) *onboardingv1.SidecarState {
 	if active != nil {
 		state.Version, state.Probe = active.Version, active.Config.GetProbe().Digest()
 	}
+	state.Restart = active.Sidecar().GetRestart()
+	if asked := f.Offer.GetSidecar().GetRestart(); asked != state.GetRestart() && m.undidOwnChange(f) {
+		state.FailedRestart, state.RestartProblem = asked, m.ownProblem
+	}
 	return state
 }

@@ -31,6 +31,8 @@ type Host struct {
 	Group config.Group
 	// Instance and Machine tell a restart from a reboot and from a copy, as the protocol describes.
 	Instance, Machine string
+	// Inspect is nil on a host that answers no inspection.
+	Inspect Inspector
 }
 
 // Client opens streams to the plane. It is safe for concurrent use.

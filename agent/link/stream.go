@@ -73,10 +73,10 @@ func (s *stream) open(ctx context.Context) error {
 // run passes the plane's messages on until the link ends.
 func (s *stream) run(ctx context.Context) error {
 	ctx, end := context.WithCancel(ctx)
-	intervals, spoken := make(chan time.Duration, 1), make(chan struct{})
+	intervals, spoken, inspections := make(chan time.Duration, 1), make(chan struct{}), newInspections(s.host.Inspect)
 	go func() {
 		defer close(spoken)
-		s.speak(ctx, intervals)
+		s.speak(ctx, intervals, inspections.outputs)
 	}()
 	defer func() {
 		end()
@@ -105,6 +105,12 @@ func (s *stream) run(ctx context.Context) error {
 			event.Roots = s.learn(ctx, message.GetWelcome().GetPlaneRoots())
 		case message.GetStanding() != nil:
 			s.failures = 0
+		case message.GetInspection() != nil:
+			inspections.start(ctx, message.GetInspection())
+			message = nil
+		case message.GetInspectionReceipt() != nil:
+			inspections.hear(message.GetInspectionReceipt())
+			message = nil
 		}
 		if message != nil {
 			event.Message, event.Skew = message, s.skew
@@ -126,7 +132,8 @@ func mereProgress(before, after *onboardingv1.HostState) bool {
 }
 
 // speak sends the state at once and at each change, and heartbeats once it knows their interval.
-func (s *stream) speak(ctx context.Context, intervals <-chan time.Duration) {
+// A new state goes ahead of the next piece of any inspection.
+func (s *stream) speak(ctx context.Context, intervals <-chan time.Duration, outputs <-chan *onboardingv1.InspectionOutput) {
 	beat := time.NewTicker(time.Hour)
 	defer beat.Stop()
 	var (
@@ -153,6 +160,8 @@ func (s *stream) speak(ctx context.Context, intervals <-chan time.Duration) {
 		case interval := <-intervals:
 			beat.Reset(interval)
 		case <-s.reported:
+		case output := <-outputs:
+			_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_InspectionOutput{InspectionOutput: output}})
 		case <-beat.C:
 			_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_Heartbeat{Heartbeat: &onboardingv1.Heartbeat{Time: timestamppb.Now()}}})
 		}

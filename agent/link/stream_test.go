@@ -24,7 +24,7 @@ func (w *recordedWire) Send(request *onboardingv1.LinkRequest) error {
 func TestOnlyProgressWaitsToBeReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, wire := NewClient(Route{}, Trust{}, Host{}), &recordedWire{start: time.Now()}
-		go (&stream{holder: &holder{Client: client}, wire: wire}).speak(t.Context(), nil)
+		go (&stream{holder: &holder{Client: client}, wire: wire}).speak(t.Context(), nil, nil)
 		for _, reason := range []string{
 			"Installing", "Starting", "AwaitingProbe", "Serving", "ProbeFailed", "Step1", "Step2", "Step3", "Step4", "Leaving",
 		} {

@@ -31,6 +31,9 @@ func (w *Workload) checkBoot(list check.List) bool {
 		list.Set(check.BootConfig, check.OK, modeName(config.GetSidecar().GetMode())+" mode, revision "+config.GetSidecar().GetRevision(), "")
 	case w.offer.err != nil:
 		list.Set(check.BootConfig, check.Broken, "the boot config cannot be used: "+w.offer.err.Error(), "")
+	case standing.GetReason() == onboardingv1.HealthNoBootConfig && strings.Contains(standing.GetMessage(), onboardingv1.StillFetching):
+		list.Set(check.BootConfig, check.Waiting, standing.GetMessage(), "")
+		return false
 	case standing.GetReason() == onboardingv1.HealthNoBootConfig:
 		list.Set(check.BootConfig, check.Broken, standing.GetMessage(), "")
 	case w.host.Link.Connected:
@@ -127,6 +130,7 @@ func (w *Workload) checkEntry(list check.List, serving bool) {
 	case !w.host.Link.Connected:
 	case serving:
 		list.Set(check.EntryHealth, check.OK, "healthy", "")
+	case strings.Contains(standing.GetMessage(), onboardingv1.StillFetching):
 	case objects(standing):
 		list.Set(check.EntryHealth, check.Broken, standing.GetMessage(), "")
 	case own.GetHealthy():

@@ -30,6 +30,9 @@ func (w *Workload) Describe(status *control.Status) {
 		status.Address, sidecar.Version, sidecar.Mode = settings.GetAddress(), active.Version, modeName(settings.GetMode())
 		sidecar.Revision, sidecar.Network, sidecar.Istiod = settings.GetRevision(), active.Config.Environment()["ISTIO_META_NETWORK"], settings.GetIstiodAddress()
 		sidecar.MeshRoots = roots.Fingerprints(active.Config.GetMeshRoots())
+		if w.hasEnvoy() {
+			sidecar.AdminPort = active.Placed().AdminPort
+		}
 	}
 	w.describeSwap(&status.Sidecar)
 	status.Sidecar.LastExit = cmp.Or(now.LastExit, w.earlierExit)
@@ -65,7 +68,7 @@ func (w *Workload) Warnings() []string {
 	} else if !ready && w.capture.diverts && (now.Readiness != nil || !w.Adopted() || now.Process.Failure != nil) {
 		warnings = append(warnings, "captured outbound calls are refused until the sidecar is ready; capture.includeUsers confines capture to the application's accounts")
 	}
-	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, w.capture.demandsErr, now.FilesErr, w.swap.closeWarning, w.swap.statusPortErr, w.swap.adminPortErr} {
+	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, w.capture.demandsErr, now.FilesErr, w.swap.closeWarning, w.swap.statusPortErr, w.swap.adminPortErr, w.shareErr} {
 		if err != nil {
 			warnings = append(warnings, err.Error())
 		}

@@ -112,6 +112,10 @@ type Workload struct {
 	inbound inboundState
 
 	swap swapState
+	// shareErr says why the application does not have the certificate.
+	shareErr error
+	// unshared says that its copy is known to be gone.
+	unshared bool
 
 	slots [bootfiles.Slots]slot
 	// sidecar is the one in the active slot.
@@ -198,6 +202,7 @@ func (w *Workload) Act() {
 		w.keepSlot(&w.slots[i])
 	}
 	w.keepUsualPorts()
+	w.keepCertificateShared()
 	w.keepRoom()
 	w.keepRequests()
 	w.keepProbe()

@@ -29,10 +29,7 @@ func newConfigCommand() *cobra.Command {
 		}
 		return err
 	})
-	cmd := &cobra.Command{
-		Use: "config", Short: "Work with the configuration", Example: show.Example, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := &cobra.Command{Use: "config", Short: "Work with the configuration", Example: show.Example}
 	cmd.AddCommand(show)
 	return cmd
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"mesh.internal/onboarding/agent"
-	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/doctor"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -21,8 +21,8 @@ func newDoctorCommand() *cobra.Command {
 	cmd.RunE = withOptions(func(cmd *cobra.Command, options agent.Options) error {
 		report := doctor.Examine(cmd.Context(), options)
 		if !*asJSON {
-			printReport(newScreen(cmd.OutOrStdout()), report)
-		} else if err := printJSON(cmd.OutOrStdout(), report); err != nil {
+			terminal.NewScreen(cmd.OutOrStdout()).Diagnosis(report.Shared())
+		} else if err := terminal.PrintJSON(cmd.OutOrStdout(), report); err != nil {
 			return err
 		}
 		if *bundle != "" {
@@ -41,31 +41,4 @@ func newDoctorCommand() *cobra.Command {
 		return nil
 	})
 	return cmd
-}
-
-func printResult(s screen, result check.Result) {
-	marks := map[check.State]string{check.OK: "ok", check.Waiting: "wait", check.Broken: "FAIL", check.Skipped: "-"}
-	s.line(fmt.Sprintf("%-5s%-16s", marks[result.State], result.Name), result.Message)
-}
-
-func printReport(s screen, report doctor.Report) {
-	for _, result := range report.Checks {
-		printResult(s, result)
-	}
-	if len(report.Paths)+len(report.Warnings) > 0 {
-		s.gap()
-	}
-	for _, path := range report.Paths {
-		s.field("Path", path)
-	}
-	for _, warning := range report.Warnings {
-		s.field("Warning", warning)
-	}
-	if s.gap(); report.Healthy {
-		s.line("The host is serving.", "")
-		return
-	}
-	s.field("Cause", report.Verdict)
-	s.field("Fix", report.Fix)
-	s.field("Docs", report.Docs)
 }

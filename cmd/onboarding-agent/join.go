@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +17,8 @@ import (
 	"mesh.internal/onboarding/agent/service"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/api/jointoken"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newJoinCommand() *cobra.Command {
@@ -65,7 +68,7 @@ func pipedText(asked bool) string {
 }
 
 func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wanted goal) error {
-	ctx, client, out := cmd.Context(), clientOf(options), newScreen(cmd.OutOrStdout())
+	ctx, client, out := cmd.Context(), clientOf(options), terminal.NewScreen(cmd.OutOrStdout())
 	identity, err := options.Dir.Identity()
 	if err != nil {
 		return err
@@ -80,14 +83,14 @@ func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wan
 	}
 	// A host that the plane has forgotten, or no longer trusts, does need the new token.
 	if status, _ := client.Status(ctx); enrollment != nil && status.Link.Reason != "NOT_ENROLLED" && status.Link.Reason != string(link.UntrustedPlane) {
-		out.line("", fmt.Sprintf("This host has already joined %s as %s.", enrollment.Group, enrollment.Host))
+		out.Line("", fmt.Sprintf("This host has already joined %s as %s.", enrollment.Group, enrollment.Host))
 		return service.Start(ctx)
 	}
 	// The group's mode is not known yet, and not every mode captures. So nothing here stops the join.
 	if report := lookAhead(ctx, options.Dir, settings.Agent, enrollment != nil); len(report.Problems)+len(report.Warnings) > 0 {
-		out.line("", "If the group uses transparent capture, which is the default:")
+		out.Line("", "If the group uses transparent capture, which is the default:")
 		printFindings(out, report)
-		out.gap()
+		out.Gap()
 	}
 	token := ""
 	if settings.Token != nil {
@@ -101,11 +104,11 @@ func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wan
 	shown := map[string]bool{}
 	err = wanted.await(ctx, client, func(status control.Status) bool {
 		for _, result := range status.Checks {
-			line := fmt.Sprint(result.Name, result.State)
-			slow := result.Name == check.SidecarBinary || result.Name == check.Identity
+			slow := result.Name == check.SidecarBinary || result.Name == check.Identity || strings.Contains(result.Message, onboardingv1.StillFetching)
+			line := fmt.Sprint(result.Name, result.State, slow)
 			if (result.State == check.OK || result.State == check.Broken || result.State == check.Waiting && slow) && result.Name != check.Host && !shown[line] {
 				shown[line] = true
-				printResult(out, result)
+				out.Check(result.Shared())
 			}
 		}
 		// The rest may mend by itself.
@@ -114,9 +117,9 @@ func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wan
 	switch {
 	case err != nil:
 	case wanted.what == "sidecar":
-		out.line("The sidecar is ready.", "")
+		out.Line("The sidecar is ready.", "")
 	default:
-		out.line("Serving.", "")
+		out.Line("Serving.", "")
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/service"
 	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newLeaveCommand() *cobra.Command {
@@ -21,7 +22,7 @@ func newLeaveCommand() *cobra.Command {
 	}
 	keep := cmd.Flags().Bool("keep-identity", false, "delete nothing, so that the host can return")
 	cmd.RunE = withOptions(func(cmd *cobra.Command, options agent.Options) error {
-		ctx, out := cmd.Context(), newScreen(cmd.OutOrStdout())
+		ctx, out := cmd.Context(), terminal.NewScreen(cmd.OutOrStdout())
 		packaged := service.Installed() && options.Dir == state.DefaultDir
 		if packaged && os.Geteuid() != 0 {
 			return errors.New("leaving needs root; run it again with sudo")
@@ -45,11 +46,11 @@ func newLeaveCommand() *cobra.Command {
 			return err
 		}
 		for _, warning := range status.Warnings {
-			out.field("Warning", warning)
+			out.Field("Warning", warning)
 		}
-		out.line("The host has left the mesh.", "")
+		out.Line("The host has left the mesh.", "")
 		if *keep {
-			out.line("The plane keeps its enrollment. If the host will not return, remove that with `onboarding-plane forget`.", "")
+			out.Line("The plane keeps its enrollment. If the host will not return, remove that with `onboarding-plane forget`.", "")
 		}
 		return nil
 	})

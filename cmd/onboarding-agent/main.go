@@ -14,16 +14,14 @@ import (
 
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/sidecar/runner"
+	"mesh.internal/onboarding/terminal"
 )
 
 // version is set by the linker.
 var version = "dev"
 
-var (
-	// errVerdict ends a command that has printed a bad verdict already.
-	errVerdict = errors.New("bad verdict")
-	errUsage   = errors.New("see --help")
-)
+// errVerdict ends a command that has printed a bad verdict already.
+var errVerdict = errors.New("bad verdict")
 
 func main() { os.Exit(run()) }
 
@@ -35,9 +33,9 @@ func run() int {
 		return 0
 	}
 	if !errors.Is(err, errVerdict) {
-		fmt.Fprintln(os.Stderr, "onboarding-agent:", inert(err.Error()))
+		fmt.Fprintln(os.Stderr, "onboarding-agent:", terminal.EscapeLines(err.Error()))
 	}
-	if errors.Is(err, errUsage) {
+	if errors.As(err, new(terminal.UsageError)) {
 		return 2
 	}
 	return 1
@@ -48,16 +46,10 @@ func newRootCommand() *cobra.Command {
 	root.Use, root.Short = "onboarding-agent", "Keep this host in an Istio mesh"
 	root.Long = "Keep this host in an Istio mesh. With no command, it runs the daemon."
 	root.Example = "  sudo onboarding-agent join < token\n  onboarding-agent status"
-	root.SilenceUsage, root.SilenceErrors, root.Args = true, true, nil
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; %w", err, errUsage) })
 	addHostFlags(root)
 	root.PersistentPreRun = warnOfBlanks
 	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), newWaitCommand(), newStatusCommand(), newDoctorCommand(),
 		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newRestartCommand(), newClosePortsCommand(), newManCommand(),
-		&cobra.Command{
-			Use: "version", Short: "Print the version", Example: "  onboarding-agent version", Args: cobra.NoArgs,
-			Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), version) },
-		},
 		&cobra.Command{
 			Use: "exec-sidecar", Hidden: true, Args: cobra.NoArgs,
 			RunE: func(*cobra.Command, []string) error { return runner.ExecSidecar() },
@@ -70,6 +62,7 @@ func newRootCommand() *cobra.Command {
 			Use: runner.HoldCommand, Hidden: true, Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error { return runner.HoldSidecars(cmd.Context()) },
 		})
+	terminal.Complete(root, version)
 	return root
 }
 
@@ -82,7 +75,7 @@ func warnOfBlanks(cmd *cobra.Command, _ []string) {
 	// The command itself reports bad options.
 	if options, err := optionsOf(cmd); err == nil {
 		for _, warning := range config.Blanks(options.Sources) {
-			cmd.PrintErrln("onboarding-agent: warning:", inert(warning))
+			cmd.PrintErrln("onboarding-agent: warning:", terminal.EscapeLines(warning))
 		}
 	}
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
@@ -17,6 +16,7 @@ import (
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/sidecar/systemd"
+	"mesh.internal/onboarding/terminal"
 )
 
 // addHostFlags adds the flags that every command accepts.
@@ -43,7 +43,7 @@ func optionsOf(cmd *cobra.Command) (agent.Options, error) {
 	}
 	dir, err := filepath.Abs(v.GetString("state-dir"))
 	if err != nil || v.GetString("state-dir") == "" {
-		return agent.Options{}, fmt.Errorf("--state-dir does not name a directory; %w", errUsage)
+		return agent.Options{}, terminal.Usagef("--state-dir does not name a directory; see --help")
 	}
 	options := agent.Options{Version: version, Dir: state.Dir(dir), MetricsListen: v.GetString("metrics-listen"), Sources: config.Sources{
 		OnboardingFile: v.GetString("onboarding-config"), OnboardingText: v.GetString("onboarding-text"),
@@ -54,7 +54,7 @@ func optionsOf(cmd *cobra.Command) (agent.Options, error) {
 	if text := v.GetString("address"); text != "" {
 		address, err := netip.ParseAddr(text)
 		if err != nil || address.Zone() != "" || address.IsUnspecified() {
-			return options, fmt.Errorf("--address is %q, which is not a host's IP address; %w", text, errUsage)
+			return options, terminal.Usagef("--address is %q, which is not a host's IP address; see --help", text)
 		}
 		options.Address = address.Unmap()
 	}
@@ -64,11 +64,11 @@ func optionsOf(cmd *cobra.Command) (agent.Options, error) {
 	case "systemd", "child":
 		options.Systemd = runner == "systemd"
 	default:
-		return options, fmt.Errorf("--runner is %q, not auto, systemd or child; %w", runner, errUsage)
+		return options, terminal.Usagef("--runner is %q, not auto, systemd or child; see --help", runner)
 	}
 	var level slog.Level
 	if level.UnmarshalText([]byte(v.GetString("log-level"))) != nil {
-		return options, fmt.Errorf("--log-level is %q, not debug, info, warn or error; %w", v.GetString("log-level"), errUsage)
+		return options, terminal.Usagef("--log-level is %q, not debug, info, warn or error; see --help", v.GetString("log-level"))
 	}
 	options.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	return options, nil

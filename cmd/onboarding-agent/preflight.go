@@ -14,6 +14,7 @@ import (
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/preflight"
 	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newPreflightCommand() *cobra.Command {
@@ -32,8 +33,8 @@ func newPreflightCommand() *cobra.Command {
 		identity, err := options.Dir.Identity()
 		report := lookAhead(cmd.Context(), options.Dir, settings, identity.Enrollment != nil || errors.Is(err, fs.ErrPermission))
 		if !*asJSON {
-			printPreflight(newScreen(cmd.OutOrStdout()), report)
-		} else if err := printJSON(cmd.OutOrStdout(), report); err != nil {
+			printPreflight(terminal.NewScreen(cmd.OutOrStdout()), report)
+		} else if err := terminal.PrintJSON(cmd.OutOrStdout(), report); err != nil {
 			return err
 		}
 		if !report.Ready {
@@ -48,24 +49,24 @@ func lookAhead(ctx context.Context, dir state.Dir, settings config.Agent, joined
 	return preflight.Judge(preflight.Gather(ctx), preflight.Plan{Settings: settings, Joined: joined, VersionsDir: dir.Versions()})
 }
 
-func printPreflight(s screen, report preflight.Report) {
+func printPreflight(s terminal.Screen, report preflight.Report) {
 	printFacts(s, report.Facts)
-	s.gap()
+	s.Gap()
 	printFindings(s, report)
-	if s.gap(); report.Ready {
-		s.line("", "Nothing was found that would keep the sidecar from working.")
+	if s.Gap(); report.Ready {
+		s.Line("", "Nothing was found that would keep the sidecar from working.")
 	} else {
-		s.line("", "The sidecar would not work here until each problem is fixed.")
+		s.Line("", "The sidecar would not work here until each problem is fixed.")
 	}
 }
 
-func printFacts(s screen, facts preflight.Facts) {
+func printFacts(s terminal.Screen, facts preflight.Facts) {
 	list := func(label string, items ...string) {
 		if len(items) == 0 {
 			items = []string{"none"}
 		}
 		for _, item := range items {
-			s.line(fmt.Sprintf("%-11s", label), item)
+			s.Line(fmt.Sprintf("%-11s", label), item)
 			label = ""
 		}
 	}
@@ -94,14 +95,14 @@ func printFacts(s screen, facts preflight.Facts) {
 	list("systemd", cmp.Or(facts.Systemd, "not running"))
 }
 
-func printFindings(s screen, report preflight.Report) {
+func printFindings(s terminal.Screen, report preflight.Report) {
 	show := func(label string, findings []preflight.Finding) {
 		for _, finding := range findings {
-			s.field(label, finding.Message)
-			s.field("  Fix", finding.Fix)
+			s.Field(label, finding.Message)
+			s.Field("  Fix", finding.Fix)
 		}
 	}
 	show("Problem", report.Problems)
 	show("Warning", report.Warnings)
-	s.field("Docs", preflight.Docs)
+	s.Field("Docs", preflight.Docs)
 }

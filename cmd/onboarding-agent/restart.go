@@ -12,6 +12,7 @@ import (
 
 	"mesh.internal/onboarding/agent"
 	"mesh.internal/onboarding/agent/control"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newRestartCommand() *cobra.Command {
@@ -31,7 +32,7 @@ func newRestartCommand() *cobra.Command {
 			before = cmp.Or(before, &status)
 			if note := status.Sidecar.SwapNote; note != "" && !slices.Contains(shown, note) {
 				shown = append(shown, note)
-				cmd.PrintErrln("onboarding-agent: warning:", inert(note))
+				cmd.PrintErrln("onboarding-agent: warning:", terminal.EscapeLines(note))
 			}
 			return !status.Sidecar.Replacing && (status.SidecarReady || status.Sidecar.SwapProblem != "")
 		})

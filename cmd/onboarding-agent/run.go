@@ -10,6 +10,7 @@ import (
 
 	"mesh.internal/onboarding/agent"
 	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/agent/inspect"
 )
 
 func newRunCommand() *cobra.Command {
@@ -25,6 +26,7 @@ func newRunCommand() *cobra.Command {
 			slog.SetDefault(options.Log)
 			reloads := make(chan os.Signal, 1)
 			signal.Notify(reloads, syscall.SIGHUP)
+			options.Inspect = inspect.Host{Options: options}.Answer
 			return agent.Run(cmd.Context(), options, reloads)
 		}),
 	}

@@ -13,6 +13,7 @@ import (
 	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
+	"mesh.internal/onboarding/terminal"
 )
 
 const startFix = "run `systemctl start onboarding-agent`, or `onboarding-agent doctor` to check the rest"
@@ -37,8 +38,8 @@ func newStatusCommand() *cobra.Command {
 			return err
 		}
 		if !*asJSON {
-			printStatus(newScreen(cmd.OutOrStdout()), status)
-		} else if err := printJSON(cmd.OutOrStdout(), status); err != nil {
+			printStatus(terminal.NewScreen(cmd.OutOrStdout()), status)
+		} else if err := terminal.PrintJSON(cmd.OutOrStdout(), status); err != nil {
 			return err
 		}
 		if !status.Serving {
@@ -49,23 +50,23 @@ func newStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func printStatus(s screen, status control.Status) {
+func printStatus(s terminal.Screen, status control.Status) {
 	if status.Serving {
-		s.line("Serving.", "")
+		s.Line("Serving.", "")
 	} else {
-		s.line("Not serving: ", status.Verdict)
-		s.field("Fix", status.Fix)
+		s.Line("Not serving: ", status.Verdict)
+		s.Field("Fix", status.Fix)
 	}
 	if status.Group != "" {
-		s.gap()
+		s.Gap()
 	}
-	s.field("Host", status.Host)
-	s.field("Group", status.Group)
-	s.field("Address", status.Address)
+	s.Field("Host", status.Host)
+	s.Field("Group", status.Group)
+	s.Field("Address", status.Address)
 	if link := status.Link; link.Connected {
-		s.field("Plane", fmt.Sprintf("%s, linked to replica %s", link.Endpoint, link.Replica))
+		s.Field("Plane", fmt.Sprintf("%s, linked to replica %s", link.Endpoint, link.Replica))
 	} else if link.Endpoint != "" {
-		s.field("Plane", link.Endpoint+", not linked")
+		s.Field("Plane", link.Endpoint+", not linked")
 	}
 	if sidecar := status.Sidecar; sidecar.Version != "" {
 		process := "not running"
@@ -75,26 +76,26 @@ func printStatus(s screen, status control.Status) {
 		if sidecar.OnTrial {
 			process += ", on trial"
 		}
-		s.field("Sidecar", fmt.Sprintf("%s, %s mode, %s", sidecar.Version, sidecar.Mode, process))
+		s.Field("Sidecar", fmt.Sprintf("%s, %s mode, %s", sidecar.Version, sidecar.Mode, process))
 	}
 	if version := status.Sidecar.Starting; version != "" {
-		s.field("Next", version+", starting beside it")
+		s.Field("Next", version+", starting beside it")
 	}
 	for _, drain := range status.Sidecar.Draining {
 		count := "its"
 		if drain.Connections != nil {
 			count = strconv.Itoa(*drain.Connections)
 		}
-		s.field("Old", fmt.Sprintf("%s, draining %s connections until %s at the latest", drain.Version, count, drain.Until.Format(time.RFC3339)))
+		s.Field("Old", fmt.Sprintf("%s, draining %s connections until %s at the latest", drain.Version, count, drain.Until.Format(time.RFC3339)))
 	}
 	if exit := status.Sidecar.LastExit; exit != nil {
-		s.field("Exit", exit.At.Format(time.RFC3339)+", "+exit.Reason)
+		s.Field("Exit", exit.At.Format(time.RFC3339)+", "+exit.Reason)
 		for _, line := range exit.Output {
-			s.field("Output", line)
+			s.Field("Output", line)
 		}
 	}
 	for _, warning := range status.Warnings {
-		s.field("Warning", warning)
+		s.Field("Warning", warning)
 	}
 }
 
@@ -109,7 +110,7 @@ func (g *goal) addTo(cmd *cobra.Command) {
 	cmd.Flags().DurationVar(&g.timeout, "timeout", 5*time.Minute, "longest wait; 0 is for ever")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if g.what != "serving" && g.what != "sidecar" {
-			return fmt.Errorf("--for is %q, not serving or sidecar; %w", g.what, errUsage)
+			return terminal.Usagef("--for is %q, not serving or sidecar; see --help", g.what)
 		}
 		return nil
 	}

@@ -17,6 +17,7 @@ import (
 	"mesh.internal/onboarding/plane"
 	"mesh.internal/onboarding/plane/checkup"
 	"mesh.internal/onboarding/plane/kube"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newCheckCommand(flags *clusterFlags) *cobra.Command {
@@ -27,7 +28,7 @@ func newCheckCommand(flags *clusterFlags) *cobra.Command {
 			"It reads the plane's settings from its Deployment. Where there is none yet, give them after --.",
 		Example: "  onboarding-plane check\n  onboarding-plane check -- --advertise plane.example.com:15443 --namespaces shop",
 	}
-	asJSON := jsonFlag(cmd)
+	format := outputFlags(cmd)
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		return exitError{code: 2, err: fmt.Errorf("%w; the plane's own flags go after --, as in `onboarding-plane check --help`", err)}
 	})
@@ -46,8 +47,8 @@ func newCheckCommand(flags *clusterFlags) *cobra.Command {
 			return err
 		}
 		results := checkup.Run(cmd.Context(), cluster, options)
-		if *asJSON {
-			err = printJSON(cmd.OutOrStdout(), results)
+		if format.isData() {
+			err = printData(format, cmd.OutOrStdout(), results)
 		} else {
 			printResults(cmd.OutOrStdout(), results)
 		}
@@ -114,11 +115,11 @@ func printResults(out io.Writer, results []checkup.Result) {
 		if i == 0 || results[i-1].Topic != result.Topic {
 			fmt.Fprintln(out, result.Topic)
 		}
-		subject := inert(result.Subject)
+		subject := result.Subject
 		if subject != "" {
 			subject += ": "
 		}
-		fmt.Fprintf(out, "  %-4s  %s%s\n", marks[result.State], subject, inert(result.Message))
+		terminal.NewScreen(out).Line(fmt.Sprintf("  %-4s  ", marks[result.State]), subject+result.Message)
 		count[result.State]++
 	}
 	fmt.Fprintf(out, "\nFailures: %d. Warnings: %d.\n", count[checkup.Failed], count[checkup.Warning])

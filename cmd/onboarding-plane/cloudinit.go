@@ -13,18 +13,18 @@ import (
 func newCloudInitCommand(flags *clusterFlags) *cobra.Command {
 	var wanted tokenFlags
 	cmd := &cobra.Command{
-		Use:     "cloud-init NAMESPACE/GROUP",
+		Use:     "cloud-init [NAMESPACE/]GROUP",
 		Short:   "Print user data that takes a new VM into a group",
 		Example: "  onboarding-plane cloud-init shop/ledger > user-data\n  onboarding-plane cloud-init shop/ledger --token --uses 20 > user-data",
 		Args:    oneArgument,
 	}
 	byToken := cmd.Flags().Bool("token", false, "join by a new token, and not by cloud identity")
-	wanted.addTo(cmd)
+	wanted.addTo(cmd, flags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !*byToken && slices.ContainsFunc([]string{"ttl", "uses", "allow-range"}, cmd.Flags().Changed) {
 			return exitError{code: 2, err: errors.New("--ttl, --uses and --allow-range describe a token; add --token")}
 		}
-		i, err := invite(cmd.Context(), flags, wanted, args[0])
+		i, err := invite(cmd, flags, wanted, args[0])
 		if err != nil {
 			return err
 		}

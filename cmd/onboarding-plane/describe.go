@@ -1,37 +1,39 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"mesh.internal/onboarding/plane/fleet"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newDescribeCommand(flags *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "describe [NAMESPACE/]HOST",
-		Short:   "Say whether a host is serving, and why not",
-		Long:    "Say whether a host is serving, and why not. Exits with 1 unless it is.",
-		Example: "  onboarding-plane describe shop/ledger-token-vm1-4f9a2c",
-		Args:    oneArgument,
+		Use:               "describe [NAMESPACE/]HOST",
+		Short:             "Say whether a host is serving, and why not",
+		Long:              "Say whether a host is serving, and why not. HOST may also be its address or its hostname. Exits with 1 unless it is serving.",
+		Example:           "  onboarding-plane describe shop/ledger-token-vm1-4f9a2c\n  onboarding-plane describe 10.0.3.17",
+		Args:              oneArgument,
+		ValidArgsFunction: onlyFirst(flags.completeNames(hostNames)),
 	}
-	asJSON := jsonFlag(cmd)
+	format := outputFlags(cmd)
+	flags.addNamespaces(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		all, err := flags.fleet()
+		all, host, err := findHost(cmd, flags, args[0], flags.wideScope())
 		if err != nil {
 			return err
 		}
-		host, err := all.Describe(cmd.Context(), args[0])
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			err = printJSON(cmd.OutOrStdout(), host)
-		} else {
-			err = printDescription(cmd.OutOrStdout(), host)
+		description, err := all.Describe(cmd.Context(), host)
+		switch {
+		case err != nil:
+		case format.isData():
+			err = printData(format, cmd.OutOrStdout(), description)
+		default:
+			printDescription(cmd, description)
 		}
 		if err == nil && host.State != fleet.Serving {
 			return exitError{code: 1}
@@ -41,45 +43,45 @@ func newDescribeCommand(flags *clusterFlags) *cobra.Command {
 	return cmd
 }
 
-func hostVerdict(h fleet.Host) string {
-	switch {
-	case h.State == fleet.Serving && h.RejectedConfig != "":
-		return "Serving, but Envoy rejects its configuration, so new routes and policies may not apply"
-	case h.State == fleet.Serving:
-		return "Serving"
-	case h.State == fleet.Evicted:
-		return "Evicted: undo that with `onboarding-plane readmit`"
-	case h.State == fleet.Disconnected && h.Healthy:
-		return "Disconnected: the host still gets traffic, but has no link to the plane"
-	case h.Reason == "":
-		return "Absent: the host is enrolled, but its agent is stopped or cannot reach the plane"
+func printDescription(cmd *cobra.Command, d fleet.Description) {
+	s := terminal.NewScreen(cmd.OutOrStdout())
+	s.Line("", asCalled(cmd, d.Verdict()))
+	identity := fmt.Sprintf("%s, enrolled %s ago", strings.TrimSpace(d.Identity+" "+d.Token), age(d.Enrolled))
+	if d.Enrollment != "" {
+		identity += " as " + d.Enrollment
 	}
-	return strings.TrimSuffix("Not serving ("+h.Reason+"): "+h.Message, ": ")
-}
-
-func printDescription(out io.Writer, d fleet.Description) error {
-	fmt.Fprintln(out, inert(hostVerdict(d.Host)))
 	rows := [][]string{
-		{"  Host", d.Namespace + "/" + d.Name},
+		{"  Host", d.FullName()},
 		{"  Group", d.Group},
-		{"  Identity", fmt.Sprintf("%s, enrolled %s ago as %s", d.Identity, age(d.Enrolled), d.Enrollment)},
-		{"  Address", d.Address},
+		{"  Identity", identity},
+		{"  Service account", d.ServiceAccount},
+		{"  Labels", strings.Join(d.OwnLabels(), " ")},
+		{"  Hostname", d.Hostname},
+		{"  Address", cmp.Or(d.Address, d.LastAddress)},
+		{"  Locality", d.Locality},
 		{"  Link to", d.ConnectedTo},
 		{"  Agent", d.AgentVersion},
 		{"  Sidecar", d.SidecarVersion},
 		{"  Revision", d.Revision},
-		{"  Draining", draining(d.Draining, int64(d.DrainingConnections))},
 		{"  Mesh roots", short(d.MeshRoots...)},
 		{"  Plane roots", short(d.PlaneRoots...)},
 	}
-	if d.RejectedConfig != "" {
-		rows = append(rows, []string{"  Envoy rejects", d.RejectedConfig})
+	add := func(label, text string) {
+		if text != "" {
+			rows = append(rows, []string{"  " + label, asCalled(cmd, text)})
+		}
 	}
+	add("Last seen", lastSeen(d.Host))
+	add("Draining", draining(d.Draining, int64(d.DrainingConnections)))
+	add("Envoy rejects", d.RejectedConfig)
 	for _, warning := range d.Warnings {
-		rows = append(rows, []string{"  Warning", warning})
+		add("Warning", warning)
 	}
 	for _, event := range d.Events {
-		rows = append(rows, []string{"  Event", fmt.Sprintf("%s ago, %s: %s", age(event.Time), event.Reason, event.Message)})
+		add("Event", fmt.Sprintf("%s ago, %s: %s", age(event.Time), event.Reason, event.Message))
 	}
-	return printTable(out, rows)
+	if d.ConnectedTo != "" {
+		add("More", "`onboarding-plane doctor "+d.FullName()+"` has the host's own checks, and when its certificate expires")
+	}
+	s.Table(rows)
 }

@@ -1,46 +1,34 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
 	"time"
 
 	"github.com/spf13/cobra"
-	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/enrol/token"
-	"mesh.internal/onboarding/plane/kube"
+	"mesh.internal/onboarding/terminal"
 )
+
+// A token that goes beyond either of these draws a warning.
+const longTTL, manyUses = 365 * day, 10_000
 
 // tokenFlags are the terms of a new token.
 type tokenFlags struct {
-	ttl       time.Duration
-	uses      int32
-	ranges    []string
-	ephemeral bool
+	token.Terms
+	ranges []string
 }
 
-func (t *tokenFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&t.ttl, "ttl", time.Hour, "time for which the token can enrol hosts")
-	cmd.Flags().Int32Var(&t.uses, "uses", 1, "`number` of hosts that it can enrol")
-	cmd.Flags().BoolVar(&t.ephemeral, "ephemeral", false, "forget each host soon after it goes, as suits an autoscaling group")
+func (t *tokenFlags) addTo(cmd *cobra.Command, cluster *clusterFlags) {
+	cluster.addNamespace(cmd)
+	cmd.ValidArgsFunction = onlyFirst(cluster.completeNames(groupNames))
+	durationFlag(cmd, &t.TTL, "ttl", time.Hour, "time for which the token can enrol hosts, such as 15m or 30d")
+	cmd.Flags().Int32Var(&t.Uses, "uses", 1, "`number` of hosts that it can enrol")
+	cmd.Flags().BoolVar(&t.Ephemeral, "ephemeral", false, "forget each host soon after it goes, as suits an autoscaling group")
 	cmd.Flags().StringSliceVar(&t.ranges, "allow-range", nil, "`CIDR` from which a host must connect, as the plane sees it")
-}
-
-func (t *tokenFlags) terms(group types.NamespacedName) (token.Terms, error) {
-	terms := token.Terms{Group: group, TTL: t.ttl, Uses: t.uses, Ephemeral: t.ephemeral}
-	for _, text := range t.ranges {
-		prefix, err := netip.ParsePrefix(text)
-		if err != nil {
-			return terms, exitError{code: 2, err: fmt.Errorf("--allow-range is %q; give a CIDR such as 10.0.0.0/8", text)}
-		}
-		terms.Ranges = append(terms.Ranges, prefix)
-	}
-	return terms, nil
 }
 
 // invitation is all that it takes to write a token or user data for a group.
@@ -51,22 +39,26 @@ type invitation struct {
 }
 
 // invite checks the arguments, and then that the group exists.
-func invite(ctx context.Context, flags *clusterFlags, wanted tokenFlags, groupName string) (i invitation, err error) {
-	group, err := parseName(groupName, "GROUP")
+func invite(cmd *cobra.Command, flags *clusterFlags, wanted tokenFlags, groupName string) (i invitation, err error) {
+	i.terms = wanted.Terms
+	if i.terms.Group, err = flags.parseName(groupName, "GROUP", flags.scope()); err != nil {
+		return i, err
+	}
+	for _, text := range wanted.ranges {
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil {
+			return i, terminal.Usagef("--allow-range is %q; give a CIDR such as 10.0.0.0/8", text)
+		}
+		i.terms.Ranges = append(i.terms.Ranges, prefix)
+	}
+	all, err := flags.fleet()
 	if err != nil {
 		return i, err
 	}
-	if i.terms, err = wanted.terms(group); err != nil {
-		return i, err
+	i.cluster = all.Cluster
+	if i.plane, err = all.PlaneFor(cmd.Context(), i.terms.Group); err == nil && (i.terms.TTL > longTTL || i.terms.Uses > manyUses) {
+		terminal.NewScreen(cmd.ErrOrStderr()).Line("Warning: ", fmt.Sprintf("whoever gets this token can join %d host(s) to the mesh for %d day(s). "+
+			"Prefer a cloud identity, a shorter --ttl or fewer --uses, and narrow it with --allow-range.", i.terms.Uses, (i.terms.TTL+day-1)/day))
 	}
-	if i.cluster, err = flags.client(); err != nil {
-		return i, err
-	}
-	if found, err := kube.Find(ctx, i.cluster, group, new(networkingv1.WorkloadGroup)); err != nil {
-		return i, fmt.Errorf("cannot read WorkloadGroup %s: %w", group, err)
-	} else if !found {
-		return i, fmt.Errorf("WorkloadGroup %s does not exist; create it first, or see `kubectl get workloadgroups -A`", group)
-	}
-	i.plane, err = authority.ReadAdvertisement(ctx, i.cluster, flags.planeNamespace)
 	return i, err
 }

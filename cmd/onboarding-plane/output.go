@@ -1,56 +1,78 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"os"
+	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/yaml"
+
+	"mesh.internal/onboarding/terminal"
 )
 
 const watchInterval = time.Second
 
-func jsonFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("json", false, "print JSON, with stable field names")
+// The values of -o.
+const formatJSON, formatYAML, formatWide, formatName = "json", "yaml", "wide", "name"
+
+// output is the flags --json and -o.
+type output struct {
+	json    bool
+	format  string
+	formats []string
 }
 
-func printJSON[T any](out io.Writer, value T) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+// outputFlags adds them, with some formats beside JSON and YAML.
+func outputFlags(cmd *cobra.Command, more ...string) *output {
+	o := &output{formats: append([]string{formatJSON, formatYAML}, more...)}
+	cmd.Flags().BoolVar(&o.json, "json", false, "print JSON, with stable field names")
+	cmd.Flags().VarP(o, "output", "o", "`format`: "+strings.Join(o.formats, ", "))
+	completeFlag(cmd, "output", completeWords(o.formats...))
+	return o
 }
 
-// printTable aligns rows, with a dash for an empty cell.
-func printTable(out io.Writer, rows [][]string) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = cmp.Or(inert(cell), "-")
-		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
+func (o *output) String() string { return o.format }
+func (o *output) Type() string   { return "string" }
+
+func (o *output) Set(format string) error {
+	if o.format = format; !slices.Contains(o.formats, format) {
+		return fmt.Errorf("use one of %s", strings.Join(o.formats, ", "))
 	}
-	return table.Flush()
+	return nil
 }
 
-// inert replaces each character that could steer a terminal.
-func inert(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
+// isData reports whether the output is for a program.
+func (o *output) isData() bool { return o.json || o.format == formatJSON || o.format == formatYAML }
+
+func printData[T any](o *output, out io.Writer, value T) error {
+	if o.format != formatYAML {
+		return terminal.PrintJSON(out, value)
+	}
+	text, err := yaml.Marshal(value)
+	if err == nil {
+		_, err = out.Write(text)
+	}
+	return err
+}
+
+// printList prints a table, or for -o name only its first column.
+func (o *output) printList(s terminal.Screen, rows [][]string) {
+	if o.format != formatName {
+		s.Table(rows)
+		return
+	}
+	var names []string
+	for _, row := range rows[1:] {
+		names = append(names, row[0])
+	}
+	for _, name := range slices.Compact(names) {
+		fmt.Fprintln(s, name)
+	}
 }
 
 func age(since time.Time) string { return duration.HumanDuration(time.Since(since)) }
@@ -66,14 +88,14 @@ func short(fingerprints ...string) string {
 
 // watch prints a screen again whenever it changes, until it is the last or ctx
 // ends. On a terminal each replaces the one before.
-func watch(ctx context.Context, out io.Writer, draw func(io.Writer) (last bool, err error)) error {
+func watch(ctx context.Context, out io.Writer, draw func(terminal.Screen) (last bool, err error)) error {
 	separator := "\n"
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) { //nolint:gosec // A descriptor fits.
+	if terminal.IsTerminal(out) {
 		separator = "\x1b[H\x1b[2J"
 	}
 	for shown := ""; ; {
 		var screen strings.Builder
-		last, err := draw(&screen)
+		last, err := draw(terminal.Screen{Writer: &screen, Width: terminal.NewScreen(out).Width})
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Ctrl-C is how a watch ends.
 		}

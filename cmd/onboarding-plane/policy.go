@@ -9,6 +9,7 @@ import (
 
 	"mesh.internal/onboarding/plane/admit"
 	"mesh.internal/onboarding/plane/admit/check"
+	"mesh.internal/onboarding/terminal"
 )
 
 // policyQuestion is the flags of `policy check`.
@@ -32,7 +33,7 @@ func newPolicyCommand() *cobra.Command {
 	f.StringVar(&q.group, "group", "", "`NAMESPACE/NAME` of the group")
 	f.StringVarP(&q.Namespace, "namespace", "n", "", "`namespace` of objects that name none")
 	f.StringVar(&q.ClusterName, "cluster-name", "", "the plane's `key` in connectedClusters")
-	asJSON := jsonFlag(checkCommand)
+	format := outputFlags(checkCommand)
 	checkCommand.RunE = func(cmd *cobra.Command, more []string) error {
 		// A shell's -f *.yaml leaves all but the first as arguments.
 		q.files = append(q.files, more...)
@@ -41,12 +42,12 @@ func newPolicyCommand() *cobra.Command {
 			return exitError{code: 2, err: err}
 		}
 		switch out := cmd.OutOrStdout(); {
-		case *asJSON:
-			err = printJSON(out, decision)
+		case format.isData():
+			err = printData(format, out, decision)
 		case decision.Admitted:
-			fmt.Fprintln(out, "admitted by", inert(decision.Rule))
+			fmt.Fprintln(out, "admitted by", terminal.Escape(decision.Rule))
 		default:
-			fmt.Fprintf(out, "refused: %s\nfix: %s\n", inert(decision.Reason), inert(decision.Fix))
+			fmt.Fprintf(out, "refused: %s\nfix: %s\n", terminal.Escape(decision.Reason), terminal.Escape(decision.Fix))
 		}
 		if err == nil && !decision.Admitted {
 			return exitError{code: 1}
@@ -63,8 +64,10 @@ func (q policyQuestion) decide(cmd *cobra.Command) (decision admit.Decision, err
 	case q.identity == check.StandardInput && slices.Contains(q.files, check.StandardInput):
 		return decision, errors.New("standard input can hold the manifests or the identity, not both; put one in a file")
 	}
-	if q.Group, err = parseName(q.group, "NAME"); err != nil {
+	if q.Group, err = new(clusterFlags).parseName(q.group, "NAME", q.Namespace); err != nil {
 		return decision, err
+	} else if q.Group.Namespace == "" {
+		return decision, fmt.Errorf("%q is not NAMESPACE/NAME; add the namespace, or pass -n", q.group)
 	}
 	files, err := check.ReadAll(q.files, cmd.InOrStdin())
 	if err != nil {
@@ -83,7 +86,7 @@ func (q policyQuestion) decide(cmd *cobra.Command) (decision admit.Decision, err
 		return decision, err
 	}
 	for _, note := range notes {
-		cmd.PrintErrln("note:", inert(note))
+		cmd.PrintErrln("note:", terminal.Escape(note))
 	}
 	return rules.Decide(host), nil
 }

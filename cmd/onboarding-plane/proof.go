@@ -12,12 +12,13 @@ import (
 
 	"mesh.internal/onboarding/plane/admit/check"
 	"mesh.internal/onboarding/plane/attest"
+	"mesh.internal/onboarding/terminal"
 )
 
 // inspection is the flags of `proof inspect`.
 type inspection struct {
 	at, roots, intermediates, cloud string
-	asJSON                          *bool
+	format                          *output
 }
 
 // proofVerdict is the output of `proof inspect --json`.
@@ -47,7 +48,7 @@ func newProofCommand() *cobra.Command {
 	f.StringVar(&flags.roots, "roots", "", "PEM `file` in place of AWS's built-in certificates, or of the system's roots")
 	f.StringVar(&flags.intermediates, "intermediates", "", "PEM `file` of the certificates between Azure's signer and a root")
 	f.StringVar(&flags.cloud, "azure-cloud", string(attest.AzurePublic), "`cloud`: public, usgovernment or china")
-	flags.asJSON = jsonFlag(inspect)
+	flags.format = outputFlags(inspect)
 	return newGroupCommand("proof", "Work with cloud proofs", inspect)
 }
 
@@ -70,7 +71,7 @@ func (i inspection) inspect(cmd *cobra.Command, args []string) error {
 	}
 	if args[0] == "aws" {
 		d, err := attest.InspectAWS(string(document.Content), roots)
-		return printProof(cmd, *i.asJSON, d, err, [][]string{
+		return printProof(cmd, i.format, d, err, [][]string{
 			{"Account:", d.AccountID}, {"Instance:", d.InstanceID}, {"Region:", d.Region}, {"Zone:", d.AvailabilityZone},
 			{"Image:", d.ImageID}, {"Type:", d.InstanceType}, {"Private IP:", d.PrivateIP}, {"Pending:", d.PendingTime.Format(time.RFC3339)},
 		})
@@ -79,7 +80,7 @@ func (i inspection) inspect(cmd *cobra.Command, args []string) error {
 	reply := struct{ Signature string }{string(document.Content)}
 	_ = json.Unmarshal(document.Content, &reply)
 	d, err := attest.InspectAzure(reply.Signature, attest.AzureCloud(i.cloud), attest.AzureTrust{Roots: roots, Intermediates: intermediates}, at)
-	return printProof(cmd, *i.asJSON, d, err, [][]string{
+	return printProof(cmd, i.format, d, err, [][]string{
 		{"VM:", d.VMID}, {"Subscription:", d.SubscriptionID}, {"Nonce:", d.Nonce}, {"SKU:", d.SKU},
 		{"Created:", d.CreatedOn.Format(time.RFC3339)}, {"Expires:", d.ExpiresOn.Format(time.RFC3339)}, {"Signer:", strings.Join(d.Signer, ", ")},
 	})
@@ -100,17 +101,18 @@ func readCertificates(cmd *cobra.Command, path string) ([]*x509.Certificate, err
 	return certificates, nil
 }
 
-func printProof[T any](cmd *cobra.Command, asJSON bool, claims T, refusal error, rows [][]string) error {
+func printProof[T any](cmd *cobra.Command, format *output, claims T, refusal error, rows [][]string) error {
 	switch out := cmd.OutOrStdout(); {
-	case refusal != nil && asJSON:
-		return exitError{code: 1, err: printJSON(out, proofVerdict[T]{Reason: refusal.Error()})}
+	case refusal != nil && format.isData():
+		return exitError{code: 1, err: printData(format, out, proofVerdict[T]{Reason: refusal.Error()})}
 	case refusal != nil:
-		fmt.Fprintln(out, "refused:", inert(refusal.Error()))
+		fmt.Fprintln(out, "refused:", terminal.Escape(refusal.Error()))
 		return exitError{code: 1}
-	case asJSON:
-		return printJSON(out, proofVerdict[T]{Valid: true, Claims: &claims})
+	case format.isData():
+		return printData(format, out, proofVerdict[T]{Valid: true, Claims: &claims})
 	default:
 		fmt.Fprintln(out, "valid")
-		return printTable(out, rows)
+		terminal.NewScreen(out).Table(rows)
+		return nil
 	}
 }

@@ -10,13 +10,15 @@ import (
 
 	"mesh.internal/onboarding/plane/crd/externalworkload"
 	controller "mesh.internal/onboarding/plane/externalworkload"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newReportCommand(flags *clusterFlags) *cobra.Command {
-	cmd := &cobra.Command{Use: "report NAMESPACE/NAME", Short: "Print the report of an ExternalWorkload", Example: "  onboarding-plane report shop/ledger", Args: oneArgument}
-	asJSON, istio := jsonFlag(cmd), cmd.Flags().String("istio-namespace", "istio-system", "`namespace` of the policies that apply to the whole mesh")
+	cmd := &cobra.Command{Use: "report [NAMESPACE/]NAME", Short: "Print the report of an ExternalWorkload", Example: "  onboarding-plane report shop/ledger", Args: oneArgument}
+	flags.addNamespace(cmd)
+	format, istio := outputFlags(cmd), cmd.Flags().String("istio-namespace", "istio-system", "`namespace` of the policies that apply to the whole mesh")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		name, err := parseName(args[0], "NAME")
+		name, err := flags.parseName(args[0], "NAME", flags.scope())
 		if err != nil {
 			return err
 		}
@@ -28,8 +30,8 @@ func newReportCommand(flags *clusterFlags) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			err = printJSON(cmd.OutOrStdout(), report)
+		if format.isData() {
+			err = printData(format, cmd.OutOrStdout(), report)
 		} else {
 			printReport(cmd.OutOrStdout(), report)
 		}
@@ -44,11 +46,11 @@ func newReportCommand(flags *clusterFlags) *cobra.Command {
 }
 
 func printReport(out io.Writer, report controller.Report) {
-	fmt.Fprintf(out, "ownerWorkspace: %s\nworkspaces:\n", inert(report.OwnerWorkspace))
+	fmt.Fprintf(out, "ownerWorkspace: %s\nworkspaces:\n", terminal.Escape(report.OwnerWorkspace))
 	for _, name := range slices.Sorted(maps.Keys(report.Workspaces)) {
 		verdict := report.Workspaces[name]
-		if fmt.Fprintf(out, "  %s: %s\n", inert(name), verdict.State); verdict.Message != "" {
-			fmt.Fprintln(out, "   ", inert(verdict.Message))
+		if fmt.Fprintf(out, "  %s: %s\n", terminal.Escape(name), verdict.State); verdict.Message != "" {
+			fmt.Fprintln(out, "   ", terminal.Escape(verdict.Message))
 		}
 	}
 	fmt.Fprintln(out, "appliedDestinationPolicies:")

@@ -26,16 +26,14 @@ import (
 	"mesh.internal/onboarding/plane/packages"
 )
 
-const day = 24 * time.Hour
-
 // serveFlags are the plane's options, and the flags that need reading first.
 type serveFlags struct {
 	plane.Options
-	addresses, upstreams []string
-	releases, mirrors    []string
-	askRanges            []string
-	mode, identityFile   string
-	level                slog.Level
+	addresses, upstreams    []string
+	releases, mirrors       []string
+	askRanges, scrapeRanges []string
+	mode, identityFile      string
+	level                   slog.Level
 }
 
 func newServeCommand(cluster *clusterFlags) *cobra.Command {
@@ -87,7 +85,8 @@ func (s *serveFlags) addTo(cmd *cobra.Command) {
 	f.StringSliceVar(&s.Namespaces, "namespaces", nil, "`namespaces` whose groups hosts may join")
 	f.BoolVar(&s.AllNamespaces, "all-namespaces", false, "let hosts join groups of any namespace")
 	f.StringVar(&s.Listen, "listen", ":15443", "`address` for hosts")
-	f.StringVar(&s.HealthListen, "health-listen", ":9082", "`address` for /healthz, /readyz and /metrics")
+	f.StringVar(&s.HealthListen, "health-listen", ":9082", "`address` for /healthz, /readyz, /metrics and /targets")
+	f.StringVar(&s.PeerAddress, "peer-address", "", "`IP` address at which other replicas reach this one; by default that of --listen")
 	f.StringVar(&s.Replica, "replica", hostname, "`name` of this replica, which no other may share")
 
 	f.StringVar(&s.TLS.CertFile, "tls-cert", "", "PEM certificate `file` to serve in place of one from the plane's own CA")
@@ -111,18 +110,19 @@ func (s *serveFlags) addTo(cmd *cobra.Command) {
 	f.StringVar(&s.Sidecars.Dir, "sidecar-dir", "", "`directory` of istio-sidecar .deb files to offer")
 	f.StringVar(&s.Sidecars.CacheDir, "sidecar-cache", "", "`directory` for fetched sidecars; by default a temporary one")
 
-	f.DurationVar(&s.Boot.PropagationDelay, "propagation-delay", 10*time.Second, "time that a withdrawal takes to reach every caller")
-	f.DurationVar(&s.Timing.LostAfter, "lost-after", 30*time.Second, "silence within which a host is withdrawn")
-	f.DurationVar(&s.Timing.RemoveAfter, "remove-after", 5*time.Minute, "silence after which a host's registration is removed")
-	f.DurationVar(&s.Timing.Grace, "admission-grace", 5*time.Minute, "time for which a host stays once policy no longer admits it")
-	f.DurationVar(&s.Timing.BrakeLimit, "brake-limit", time.Hour, "longest time for which the brake holds a host")
+	durationFlag(cmd, &s.Boot.PropagationDelay, "propagation-delay", 10*time.Second, "time that a withdrawal takes to reach every caller")
+	durationFlag(cmd, &s.Timing.LostAfter, "lost-after", 30*time.Second, "silence within which a host is withdrawn")
+	durationFlag(cmd, &s.Timing.RemoveAfter, "remove-after", 5*time.Minute, "silence after which a host's registration is removed")
+	durationFlag(cmd, &s.Timing.Grace, "admission-grace", 5*time.Minute, "time for which a host stays once policy no longer admits it")
+	durationFlag(cmd, &s.Timing.BrakeLimit, "brake-limit", time.Hour, "longest time for which the brake holds a host")
+	f.StringSliceVar(&s.scrapeRanges, "scrape-ranges", nil, "`CIDRs` whose hosts are listed for Prometheus, or none; by default all")
 	f.StringSliceVar(&s.askRanges, "ask-sidecars", nil, "`CIDRs` in which the plane may ask the sidecar of a silent host, or none; by default all")
-	f.DurationVar(&s.MeshTokenTTL, "mesh-token-ttl", time.Hour, "lifetime of the tokens with which sidecars ask for a certificate")
-	f.DurationVar(&s.CloudRecheck, "cloud-recheck", time.Hour, "mean time between look-ups of a connected cloud host")
-	f.DurationVar(&s.Retention.AttestedHosts, "keep-attested-hosts", 30*day, "time to keep the enrollment of an absent cloud or OIDC host; 0 is for ever")
-	f.DurationVar(&s.Retention.TokenHosts, "keep-token-hosts", 0, "time to keep the enrollment of an absent token host; 0 is for ever")
-	f.DurationVar(&s.Retention.EphemeralHosts, "keep-ephemeral-hosts", 30*time.Minute, "time to keep the enrollment of an absent host of an ephemeral token; 0 is for ever")
-	f.DurationVar(&s.Retention.Tokens, "keep-tokens", 7*day, "time to keep a join token after it expires; 0 is for ever")
+	durationFlag(cmd, &s.MeshTokenTTL, "mesh-token-ttl", time.Hour, "lifetime of the tokens with which sidecars ask for a certificate")
+	durationFlag(cmd, &s.CloudRecheck, "cloud-recheck", time.Hour, "mean time between look-ups of a connected cloud host")
+	durationFlag(cmd, &s.Retention.AttestedHosts, "keep-attested-hosts", 30*day, "time to keep the enrollment of an absent cloud or OIDC host; 0 is for ever")
+	durationFlag(cmd, &s.Retention.TokenHosts, "keep-token-hosts", 0, "time to keep the enrollment of an absent token host; 0 is for ever")
+	durationFlag(cmd, &s.Retention.EphemeralHosts, "keep-ephemeral-hosts", 30*time.Minute, "time to keep the enrollment of an absent host of an ephemeral token; 0 is for ever")
+	durationFlag(cmd, &s.Retention.Tokens, "keep-tokens", 7*day, "time to keep a join token after it expires; 0 is for ever")
 
 	f.TextVar(&s.level, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
 	f.BoolVar(&s.Profiling, "profiling", false, "serve /debug/pprof/ on --health-listen")
@@ -132,8 +132,9 @@ func (s *serveFlags) complete(cmd *cobra.Command, cluster *clusterFlags) error {
 	if s.Namespace = cluster.planeNamespace; !cmd.Flags().Changed("sidecar-image") {
 		s.Sidecars.Image = s.Sidecars.Dir == "" && len(s.releases) == 0
 	}
-	var errs [4]error
-	s.AskRanges, errs[3] = askRanges(s.askRanges, s.Endpoint)
+	var errs [5]error
+	s.AskRanges, errs[3] = hostRanges("--ask-sidecars", s.askRanges, s.Endpoint)
+	s.ScrapeRanges, errs[4] = hostRanges("--scrape-ranges", s.scrapeRanges, s.Endpoint)
 	s.Boot.IstiodAddresses, errs[0] = byRevision("--istiod-address", s.addresses)
 	s.IstiodUpstreams, errs[1] = byRevision("--istiod-upstream", s.upstreams)
 	if s.identityFile != "" {
@@ -164,8 +165,8 @@ func (s *serveFlags) complete(cmd *cobra.Command, cluster *clusterFlags) error {
 	return errors.Join(append(errs[:], s.Validate())...)
 }
 
-// askRanges reads --ask-sidecars. A plane that is advertised on loopback serves only its own machine, so by default it dials no other.
-func askRanges(values []string, endpoint string) (ranges []netip.Prefix, err error) {
+// hostRanges reads a flag that says where hosts may be dialled. A plane that is advertised on loopback serves only its own machine, so by default it dials no other.
+func hostRanges(flag string, values []string, endpoint string) (ranges []netip.Prefix, err error) {
 	switch advertised, _ := netip.ParseAddrPort(endpoint); {
 	case slices.Equal(values, []string{"none"}):
 		return nil, nil
@@ -177,7 +178,7 @@ func askRanges(values []string, endpoint string) (ranges []netip.Prefix, err err
 	for _, value := range values {
 		prefix, err := netip.ParsePrefix(strings.TrimSpace(value))
 		if err != nil {
-			return nil, fmt.Errorf("--ask-sidecars has %.60q; give CIDRs such as 10.0.0.0/8, or none", value)
+			return nil, fmt.Errorf("%s has %.60q; give CIDRs such as 10.0.0.0/8, or none", flag, value)
 		}
 		ranges = append(ranges, prefix.Masked())
 	}

@@ -2,15 +2,17 @@ package main
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/authority"
-	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/enrol/token"
 	"mesh.internal/onboarding/plane/install"
+	"mesh.internal/onboarding/terminal"
 )
 
 func newTokenCommand(cluster *clusterFlags) *cobra.Command {
@@ -21,13 +23,13 @@ func newTokenCommand(cluster *clusterFlags) *cobra.Command {
 func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
 	var wanted tokenFlags
 	cmd := &cobra.Command{
-		Use:     "create NAMESPACE/GROUP",
+		Use:     "create [NAMESPACE/]GROUP",
 		Short:   "Make a join token",
 		Long:    "Make a join token and print it. The line to paste on a bare host goes to standard error.",
 		Example: "  onboarding-plane token create shop/ledger --uses 10 --ttl 24h",
 		Args:    oneArgument,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			i, err := invite(cmd.Context(), flags, wanted, args[0])
+			i, err := invite(cmd, flags, wanted, args[0])
 			if err != nil {
 				return err
 			}
@@ -42,7 +44,7 @@ func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
 			return nil
 		},
 	}
-	wanted.addTo(cmd)
+	wanted.addTo(cmd, flags)
 	return cmd
 }
 
@@ -61,53 +63,61 @@ type listedToken struct {
 
 func newTokenListCommand(flags *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List join tokens, without their secrets", Example: "  onboarding-plane token list -n shop", Args: cobra.NoArgs}
-	asJSON, namespace := jsonFlag(cmd), cmd.Flags().StringP("namespace", "n", "", "only this `namespace`")
+	format := outputFlags(cmd, formatWide, formatName)
+	flags.addNamespaces(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cluster, err := flags.client()
+		all, err := flags.fleet()
 		if err != nil {
 			return err
 		}
-		var records onboarding.JoinTokenList
-		if err := cluster.List(cmd.Context(), &records, client.InNamespace(*namespace)); err != nil {
-			return fmt.Errorf("cannot list the tokens: %w", err)
+		records, err := all.Tokens(cmd.Context(), flags.wideScope())
+		if err != nil {
+			return err
 		}
 		// A team that may not read the plane's namespace still sees its tokens, less this one check.
-		plane, _ := authority.ReadAdvertisement(cmd.Context(), cluster, flags.planeNamespace)
+		plane, _ := authority.ReadAdvertisement(cmd.Context(), all.Cluster, flags.planeNamespace)
 		planeRoots := plane.Roots()
-		tokens, rows := []listedToken{}, [][]string{{"TOKEN", "GROUP", "STATE", "USED", "EXPIRES"}}
-		for _, record := range records.Items {
+		tokens, rows := []listedToken{}, [][]string{{"TOKEN", "GROUP", "STATE", "USED", "EXPIRES", "EPHEMERAL", "RANGES"}}
+		for _, record := range records {
 			t := listedToken{
 				Namespace: record.Namespace, ID: record.Name, Group: record.Spec.Group, State: token.StateUnder(&record, planeRoots, time.Now()), Ephemeral: record.Spec.Ephemeral,
 				Used: record.Status.Used, Uses: record.Spec.Uses, ExpiresAt: record.Spec.ExpiresAt.UTC(), AllowedRanges: append([]string{}, record.Spec.AllowedRanges...),
 			}
 			tokens = append(tokens, t)
-			rows = append(rows, []string{t.Namespace + "/" + t.ID, t.Group, string(t.State), fmt.Sprintf("%d/%d", t.Used, t.Uses), t.ExpiresAt.Format(time.RFC3339)})
+			rows = append(rows, []string{t.Namespace + "/" + t.ID, t.Group, string(t.State), fmt.Sprintf("%d/%d", t.Used, t.Uses), t.ExpiresAt.Format(time.RFC3339),
+				strconv.FormatBool(t.Ephemeral), strings.Join(t.AllowedRanges, " ")})
 		}
 		switch {
-		case *asJSON:
-			return printJSON(cmd.OutOrStdout(), tokens)
+		case format.isData():
+			return printData(format, cmd.OutOrStdout(), tokens)
 		case len(tokens) == 0:
-			cmd.Println("There are no tokens. Make one with `onboarding-plane token create NAMESPACE/GROUP`.")
+			cmd.Println(asCalled(cmd, "There are no tokens. Make one with `onboarding-plane token create NAMESPACE/GROUP`."))
 			return nil
+		case format.format != formatWide:
+			for i := range rows {
+				rows[i] = rows[i][:5]
+			}
 		}
-		return printTable(cmd.OutOrStdout(), rows)
+		format.printList(terminal.NewScreen(cmd.OutOrStdout()), rows)
+		return nil
 	}
 	return cmd
 }
 
 func newTokenRevokeCommand(flags *clusterFlags) *cobra.Command {
-	return &cobra.Command{
-		Use:     "revoke NAMESPACE/ID",
-		Short:   "Stop a token from enrolling more hosts",
-		Long:    "Stop a token from enrolling more hosts. Those that it has enrolled stay until they are evicted.",
-		Example: "  onboarding-plane token revoke shop/k3x7q2mwzd",
-		Args:    oneArgument,
+	cmd := &cobra.Command{
+		ValidArgsFunction: onlyFirst(flags.completeNames(tokenNames)),
+		Use:               "revoke [NAMESPACE/]ID",
+		Short:             "Stop a token from enrolling more hosts",
+		Long:              "Stop a token from enrolling more hosts. Those that it has enrolled stay until they are evicted.",
+		Example:           "  onboarding-plane token revoke shop/k3x7q2mwzd",
+		Args:              oneArgument,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// A whole token is a secret, which an error must not repeat.
 			if len(args[0]) > 100 {
 				return exitError{code: 2, err: fmt.Errorf("name the token as NAMESPACE/ID, from `%s list`", cmd.Parent().CommandPath())}
 			}
-			name, err := parseName(args[0], "ID")
+			name, err := flags.parseName(args[0], "ID", flags.scope())
 			if err != nil {
 				return err
 			}
@@ -122,4 +132,6 @@ func newTokenRevokeCommand(flags *clusterFlags) *cobra.Command {
 			return nil
 		},
 	}
+	flags.addNamespace(cmd)
+	return cmd
 }

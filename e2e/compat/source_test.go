@@ -30,8 +30,8 @@ type constant struct{ typeName, value string }
 // readPrograms returns the code of "agent" and of "plane".
 func readPrograms(t *testing.T) map[string]source {
 	all := map[string]source{
-		"agent": readSource(t, "cmd/onboarding-agent", "agent", "identity", "sidecar"),
-		"plane": readSource(t, "cmd/onboarding-plane", "plane"),
+		"agent": readSource(t, "cmd/onboarding-agent", "agent", "identity", "sidecar", "terminal"),
+		"plane": readSource(t, "cmd/onboarding-plane", "plane", "terminal"),
 	}
 	// Both name the protocol's constants.
 	shared := readSource(t, "api/onboarding/v1").constants

@@ -80,6 +80,7 @@ type Cluster struct {
 	Etcd, APIServer, ControllerManager *process.Process
 
 	network Network
+	clients clientCA
 	// envoyPorts stand for Envoy's 15021 and 15090.
 	envoyPorts [2]int
 }
@@ -149,7 +150,7 @@ func (c *Cluster) start(ctx context.Context, options Options) error {
 	}
 	// It starts after the CRDs because it looks for new kinds only every 30 s.
 	c.ControllerManager, err = c.Run(ctx, process.Spec{Name: "kube-controller-manager"}, "kube-controller-manager",
-		"--kubeconfig", c.Kubeconfig, "--controllers", "garbagecollector,namespace", "--leader-elect=false", "--secure-port=0")
+		"--kubeconfig", c.Kubeconfig, "--controllers", "garbagecollector,namespace,clusterrole-aggregation", "--leader-elect=false", "--secure-port=0")
 	return err
 }
 
@@ -204,6 +205,9 @@ func (c *Cluster) startAPIServer(ctx context.Context, store string) error {
 	if c.Kubeconfig, err = c.writeKubeconfig("admin", c.Config.BearerToken); err != nil {
 		return err
 	}
+	if err := c.makeClientCA(); err != nil {
+		return err
+	}
 	admin, err := rest.HTTPClientFor(c.Config)
 	if err != nil {
 		return err
@@ -216,7 +220,7 @@ func (c *Cluster) startAPIServer(ctx context.Context, store string) error {
 	c.APIServer, err = c.Run(ctx, process.Spec{Name: "kube-apiserver", Ready: process.Answers(admin, c.Config.Host+"/readyz")}, "kube-apiserver",
 		"--etcd-servers", store, "--bind-address", c.network.Address, "--secure-port", strconv.Itoa(port),
 		"--advertise-address", c.network.Address, "--endpoint-reconciler-type", endpoints, "--service-cluster-ip-range", "10.96.0.0/16",
-		"--tls-cert-file", ServingCertificate, "--tls-private-key-file", ServingKey, "--token-auth-file", "tokens.csv",
+		"--tls-cert-file", ServingCertificate, "--tls-private-key-file", ServingKey, "--token-auth-file", "tokens.csv", "--client-ca-file", clientCAFile,
 		"--service-account-issuer", "https://kubernetes.default.svc.cluster.local",
 		"--service-account-key-file", SigningKey, "--service-account-signing-key-file", SigningKey,
 		"--kubelet-preferred-address-types", "InternalIP", "--enable-aggregator-routing",

@@ -18,6 +18,7 @@ func pinnedTool(name string) (pinned, bool) {
 	for _, tool := range []pinned{
 		{"pilot-agent", "istio", "istio.io/istio/pilot/cmd/pilot-agent", "agent"},
 		{"pilot-discovery", "istio", "istio.io/istio/pilot/cmd/pilot-discovery", ""},
+		{"istioctl", "istioctl", "istio.io/istio/istioctl/cmd/istioctl", ""},
 		{"buf", "generate", "github.com/bufbuild/buf/cmd/buf", ""},
 		{"controller-gen", "generate", "sigs.k8s.io/controller-tools/cmd/controller-gen", ""},
 		{"protoc-gen-go", "generate", "google.golang.org/protobuf/cmd/protoc-gen-go", ""},

@@ -34,7 +34,7 @@ const (
 		"sidecarImage.caBundle=-----BEGIN CERTIFICATE-----,sidecarImage.mirrors[0].from=gcr.io,sidecarImage.mirrors[0].to=mirror.example,sidecarImage.allowed={hub.example}," +
 		"image.digest=sha256:" + zeros + ",affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution[0].weight=1"
 	zeros     = "0000000000000000000000000000000000000000000000000000000000000000"
-	monitored = least + ",monitoring.podMonitor=true,monitoring.alerts=true,monitoring.labels.release=prometheus"
+	monitored = least + ",monitoring.podMonitor=true,monitoring.alerts=true,monitoring.scrapeHosts=true,monitoring.grafanaDashboard=true,monitoring.labels.release=prometheus"
 )
 
 func helm(t *testing.T, args ...string) (string, error) {
@@ -81,6 +81,14 @@ func TestPodSuitsOpenShiftAndAmbient(t *testing.T) {
 	if container := full.Spec.Containers[0]; full.Labels["istio.io/dataplane-mode"] != "none" || full.Spec.Affinity == nil || container.Image != "onboarding-plane@sha256:"+zeros ||
 		!slices.Contains(container.Args, "--sidecar-mirror=gcr.io=mirror.example") {
 		t.Errorf("the pod is %v", full)
+	}
+}
+
+func TestEditGetsTheOperatorRoleOnlyOnRequest(t *testing.T) {
+	for values, want := range map[string]bool{least: false, least + ",rbac.aggregateToEdit=true": true} {
+		if out := mustHelm(t, "template", chart, "--set", values); strings.Contains(out, "aggregate-to-edit") != want || !strings.Contains(out, "aggregate-to-view") {
+			t.Errorf("with %s the roles aggregate wrongly", values)
+		}
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"mesh.internal/onboarding/api/yamlslip"
 )
 
 // Config is the plane's identity configuration. Its zero value trusts nobody.
@@ -120,7 +122,7 @@ func parseConfig(text []byte) (Config, error) {
 	decoder.KnownFields(true)
 	var config Config
 	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) {
-		return Config{}, err
+		return Config{}, yamlslip.Explain(err, string(text))
 	}
 	var more *Config
 	if err := decoder.Decode(&more); more != nil || err != nil && !errors.Is(err, io.EOF) {

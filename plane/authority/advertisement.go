@@ -26,6 +26,8 @@ type Advertisement struct {
 	TrustBundle []byte
 	// PresentsRoot says that the endpoint sends its root, so a pin is enough.
 	PresentsRoot bool
+	// PropagationDelay is how long a withdrawal takes to reach every caller.
+	PropagationDelay time.Duration
 }
 
 // ReadAdvertisement returns what the plane in a namespace has published.
@@ -38,18 +40,22 @@ func ReadAdvertisement(ctx context.Context, reader client.Reader, namespace stri
 	if !found || published.Data["endpoint"] == "" {
 		return Advertisement{}, fmt.Errorf("no plane has started in namespace %s (ConfigMap %s is missing); install it, or name its namespace with --plane-namespace", namespace, configMapName)
 	}
+	// An earlier release published none.
+	delay, _ := time.ParseDuration(published.Data["propagationDelay"])
 	return Advertisement{
-		Endpoint:     published.Data["endpoint"],
-		TrustBundle:  []byte(published.Data["trustBundle"]),
-		PresentsRoot: published.Data["presentsRoot"] == "true",
+		PropagationDelay: delay,
+		Endpoint:         published.Data["endpoint"],
+		TrustBundle:      []byte(published.Data["trustBundle"]),
+		PresentsRoot:     published.Data["presentsRoot"] == "true",
 	}, nil
 }
 
 func (a Advertisement) publish(ctx context.Context, reader client.Reader, writer client.Writer, namespace string) error {
 	data := map[string]string{
-		"endpoint":     a.Endpoint,
-		"trustBundle":  string(a.TrustBundle),
-		"presentsRoot": strconv.FormatBool(a.PresentsRoot),
+		"endpoint":         a.Endpoint,
+		"trustBundle":      string(a.TrustBundle),
+		"presentsRoot":     strconv.FormatBool(a.PresentsRoot),
+		"propagationDelay": a.PropagationDelay.String(),
 	}
 	published := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: configMapName}}
 	found, err := kube.Find(ctx, reader, client.ObjectKeyFromObject(published), published)

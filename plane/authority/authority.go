@@ -27,6 +27,8 @@ type Options struct {
 	// Endpoint is the advertised host:port, and Names is each name of the plane.
 	Endpoint string
 	Names    []string
+	// PropagationDelay is only advertised.
+	PropagationDelay time.Duration
 	TLS
 }
 
@@ -82,6 +84,9 @@ func (a *Authority) Certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) 
 // TrustBundle returns the PEM roots of the advertised endpoint. Empty means the system's.
 func (a *Authority) TrustBundle() []byte { return a.current.Load().advertised.TrustBundle }
 
+// Advertisement returns what the plane publishes.
+func (a *Authority) Advertisement() Advertisement { return a.current.Load().advertised }
+
 // Follow reloads until ctx ends, keeping the last good identity.
 func (a *Authority) Follow(ctx context.Context, cached client.Client, leading func() bool, log *slog.Logger) {
 	ticker := time.NewTicker(reloadInterval)
@@ -121,7 +126,7 @@ func (a *Authority) putBack(ctx context.Context, cluster client.Writer, log *slo
 
 func (a *Authority) reload(ctx context.Context, reader client.Reader) error {
 	next := *a.current.Load()
-	next.advertised = Advertisement{Endpoint: a.options.Endpoint}
+	next.advertised = Advertisement{Endpoint: a.options.Endpoint, PropagationDelay: a.options.PropagationDelay}
 	switch {
 	case a.options.ownCA():
 		secret, err := readSecret(ctx, reader, a.options.Namespace)

@@ -29,15 +29,10 @@ const (
 // Entry returns the WorkloadEntry of a host of a group.
 func Entry(group *networkingv1.WorkloadGroup, record *registration.WorkloadAutoRegistration) *networking.WorkloadEntry {
 	template, report, own := group.Spec.GetTemplate(), record.Spec.Registration, record.Status.Entry
-	var claimed map[string]string
-	if report.Workload != nil {
-		claimed = report.Workload.Labels
-	}
-	accepted, _ := HostLabels(group, claimed)
 	entry := &networking.WorkloadEntry{
 		Address:        record.Status.Address,
 		Ports:          maps.Clone(template.GetPorts()),
-		Labels:         Labels(group, accepted),
+		Labels:         LabelsOf(group, report.ClaimedLabels(), record.Status.Enrollment.ClusterLabels),
 		Network:        cmp.Or(template.GetNetwork(), own.Network),
 		Locality:       cmp.Or(template.GetLocality(), report.Host.Locality),
 		Weight:         cmp.Or(uint32(max(own.Weight, 0)), template.GetWeight(), 1),

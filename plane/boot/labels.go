@@ -10,6 +10,7 @@ import (
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"mesh.internal/onboarding/plane/crd/registration"
 	"mesh.internal/onboarding/plane/kube/naming"
 )
 
@@ -52,17 +53,12 @@ func HostLabels(group *networkingv1.WorkloadGroup, claimed map[string]string) (a
 	list, limited := annotations(group)[hostLabelsAnnotation]
 	allowed := strings.Fields(strings.ReplaceAll(list, ",", " "))
 	for _, key := range slices.Sorted(maps.Keys(claimed)) {
-		var why string
 		value := claimed[key]
+		why := labelObjection(own, key, value)
 		switch groupValue, set := own[key]; {
 		case set && groupValue == value:
 			continue
-		case set:
-			why = fmt.Sprintf("the group sets it to %q", groupValue)
-		case len(validation.IsQualifiedName(key)) > 0 || len(validation.IsValidLabelValue(value)) > 0:
-			why = "it is not a valid Kubernetes label"
-		case reserved(key):
-			why = "the key is reserved; set it on the group"
+		case why != "":
 		case limited && !slices.Contains(allowed, key):
 			why = "the group's annotation " + hostLabelsAnnotation + " does not list it"
 		default:
@@ -75,6 +71,52 @@ func HostLabels(group *networkingv1.WorkloadGroup, claimed map[string]string) (a
 		warnings = append(warnings, fmt.Sprintf("label %.80q is refused: %s", key, why))
 	}
 	return accepted, warnings
+}
+
+// labelObjection says why no host of a group with some labels may have another, whoever sets it.
+func labelObjection(own map[string]string, key, value string) string {
+	switch groupValue, set := own[key]; {
+	case set:
+		return fmt.Sprintf("the group sets it to %q", groupValue)
+	case len(validation.IsQualifiedName(key)) > 0 || len(validation.IsValidLabelValue(value)) > 0:
+		return "it is not a valid Kubernetes label, whose key and value take letters, digits, and '-', '_' or '.' between them"
+	case reserved(key):
+		return "the key is reserved; set it on the group"
+	}
+	return ""
+}
+
+// CheckLabel says why an operator may not set or remove a label of a group's host.
+func CheckLabel(group *networkingv1.WorkloadGroup, key, value string) error {
+	if why := labelObjection(groupLabels(group), key, value); why != "" {
+		return fmt.Errorf("label %.80q is refused: %s", key, why)
+	}
+	return nil
+}
+
+// WithClusterLabels returns the labels that a host adds to its group's, given those that HostLabels accepted.
+// The group's list of keys does not bind operators, since it is there to limit what a host can claim.
+func WithClusterLabels(group *networkingv1.WorkloadGroup, accepted map[string]string, cluster registration.ClusterLabels) map[string]string {
+	if len(cluster.Set)+len(cluster.Removed) == 0 {
+		return accepted
+	}
+	labels := map[string]string{}
+	maps.Copy(labels, accepted)
+	for _, key := range cluster.Removed {
+		delete(labels, key)
+	}
+	for key, value := range cluster.Set {
+		if CheckLabel(group, key, value) == nil {
+			labels[key] = value
+		}
+	}
+	return labels
+}
+
+// LabelsOf returns all of a host's labels, given those that it claims and what operators have done to them.
+func LabelsOf(group *networkingv1.WorkloadGroup, claimed map[string]string, cluster registration.ClusterLabels) map[string]string {
+	accepted, _ := HostLabels(group, claimed)
+	return Labels(group, WithClusterLabels(group, accepted, cluster))
 }
 
 func reserved(key string) bool {

@@ -228,7 +228,9 @@ type Host struct {
 	Locality string
 	// Uninjected says that the host's sidecar, or its agent, has no injection.
 	Uninjected bool
-	// Labels are those that HostLabels accepted.
+	// Restart names the last restart that an operator asked for.
+	Restart string
+	// Labels are those that it adds to its group's.
 	Labels  map[string]string
 	Package *onboardingv1.Package
 	// Release names the rollout's target, if the host is to run it.
@@ -268,7 +270,7 @@ func (t *Template) For(host Host) *onboardingv1.BootConfig {
 	config := proto.CloneOf(t.config)
 	sidecar := config.GetSidecar()
 	sidecar.Name, sidecar.Address, sidecar.Package = host.Name, host.Address, host.Package
-	sidecar.Generation = t.Generation(host.Release)
+	sidecar.Generation, sidecar.Restart = t.Generation(host.Release), host.Restart
 	labels, injected := Labels(t.group, host.Labels), config.GetInjection().GetEnvironment()
 	maps.Copy(sidecar.GetEnvironment(), labelEnvironment(labels))
 	if locality := Locality(t.group, host.Locality); locality != "" {

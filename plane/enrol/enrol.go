@@ -162,5 +162,5 @@ func (e *Enroller) report(group *networkingv1.WorkloadGroup, host string, err er
 
 func (e *Enroller) audit(enrollment *onboarding.Enrollment, join Join, rule string) {
 	e.Log.Info("enrolled a host", "audit", "enrol", "group", join.Group, "host", enrollment.Spec.Host,
-		"enrollment", enrollment.Name, "key", Fingerprint(join.Key), "source", join.Source, "rule", rule)
+		"enrollment", enrollment.Name, "key", Fingerprint(join.Key), "source", join.Source, "rule", rule, "token", TokenOf(enrollment.Spec.Identity))
 }

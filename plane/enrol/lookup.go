@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
@@ -32,7 +33,7 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
 		by(hostIndex, func(spec *onboarding.EnrollmentSpec) string { return spec.Namespace + "/" + spec.Host }),
 		by(tokenIndex, func(spec *onboarding.EnrollmentSpec) string {
-			return spec.Namespace + "/" + ptr.Deref(spec.Identity.JoinToken, registration.JoinTokenIdentity{}).Token
+			return spec.Namespace + "/" + TokenOf(spec.Identity)
 		}),
 		by(keyIndex, func(spec *onboarding.EnrollmentSpec) string { return Fingerprint(spec.PublicKey) }))
 }
@@ -40,6 +41,15 @@ func Index(ctx context.Context, indexer client.FieldIndexer) error {
 // HostKey names the registration and the entry of an enrolled host.
 func HostKey(enrollment *onboarding.Enrollment) types.NamespacedName {
 	return types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Host}
+}
+
+// HostOf maps an enrollment to its host, for a controller's watch.
+func HostOf(_ context.Context, object client.Object) []reconcile.Request {
+	enrollment, ok := object.(*onboarding.Enrollment)
+	if !ok {
+		return nil
+	}
+	return []reconcile.Request{{NamespacedName: HostKey(enrollment)}}
 }
 
 // OfHost returns from an indexed cache the enrollment behind a registration, or nil.
@@ -92,6 +102,11 @@ func Kind(identity registration.Identity) string {
 	default:
 		return "token"
 	}
+}
+
+// TokenOf returns the id of the join token with which a host enrolled, if it had one.
+func TokenOf(identity registration.Identity) string {
+	return ptr.Deref(identity.JoinToken, registration.JoinTokenIdentity{}).Token
 }
 
 // Barred returns why an enrolled host must be out of the mesh, or nil.

@@ -151,12 +151,17 @@ func (d *decider) takeAddress(address string, networks []string) (taken placemen
 		if holder.Name == d.Key {
 			break
 		}
+		// A team reads these messages, and must not learn the names of another's hosts.
+		sameNamespace, entry, taker := holder.Name.Namespace == d.Key.Namespace, "a WorkloadEntry of another namespace", "a host of another namespace"
+		if sameNamespace {
+			entry, taker = "WorkloadEntry "+holder.Name.String(), d.Key.Name
+		}
 		taken.objection = &onboardingv1.Health{Reason: onboardingv1.HealthAddressInUse, Message: fmt.Sprintf(
-			"WorkloadEntry %s already has address %s on this network; remove that host or entry, or give this one another address or network", holder.Name, address)}
-		sameGroup := holder.Name.Namespace == d.Key.Namespace && holder.Group == naming.LabelValue(d.Group.Name)
+			"%s already has address %s on this network; remove that host or entry, or give this one another address or network", entry, address)}
+		sameGroup := sameNamespace && holder.Group == naming.LabelValue(d.Group.Name)
 		if record := holder.Registration; record != nil && isLost(&record.Status) && (sameGroup || cloudConfirms(d.Enrollment, address)) {
-			taken.removal = &Write{Kind: RemoveHolder, Object: record.DeepCopy(), Audit: "removed a dead host whose address is reused", Events: []kube.Event{
-				{Reason: "AddressReused", Action: "Remove", Message: fmt.Sprintf("%s took address %s from %s, which is gone", d.Key.Name, address, holder.Name), Normal: true},
+			taken.removal = &Write{Kind: RemoveHolder, Object: record.DeepCopy(), Audit: Audit{"remove", "removed a dead host whose address is reused"}, Events: []kube.Event{
+				{Reason: "AddressReused", Action: "Remove", Message: fmt.Sprintf("%s took address %s from %s, which is gone", taker, address, holder.Name), Normal: true},
 			}}
 		}
 		break

@@ -140,18 +140,19 @@ func (s *apiStore) Write(ctx context.Context, v *View, w *Write) error {
 		for _, event := range w.Events {
 			event.Record(s.Events, subject)
 		}
-		if w.Audit != "" {
-			s.Log.Info(w.Audit, "audit", "remove", "host", hostOf(v, w))
+		if w.Audit.Action != "" {
+			host, group := subjectOf(v, w)
+			s.Log.Info(w.Audit.Message, "audit", w.Audit.Action, "group", group, "host", host)
 		}
 	}
 	return err
 }
 
-func hostOf(v *View, w *Write) types.NamespacedName {
-	if w.Kind == RemoveHolder {
-		return client.ObjectKeyFromObject(w.Object)
+func subjectOf(v *View, w *Write) (host string, group types.NamespacedName) {
+	if holder, ok := w.Object.(*registration.WorkloadAutoRegistration); ok && w.Kind == RemoveHolder {
+		return holder.Name, groupOf(holder, nil)
 	}
-	return v.Key
+	return v.Key.Name, groupOf(v.Registration, v.Enrollment)
 }
 
 func (s *apiStore) send(ctx context.Context, w *Write) (err error) {

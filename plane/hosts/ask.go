@@ -126,8 +126,8 @@ func (q question) verify(chain []*x509.Certificate) error {
 	return nil
 }
 
-// mayDial reports whether the plane may dial an address, which is only a host's claim.
-func mayDial(address netip.Addr, ranges []netip.Prefix, own []net.Addr) bool {
+// MayDial reports whether the plane may dial an address, which is only a host's claim.
+func MayDial(address netip.Addr, ranges []netip.Prefix, own []net.Addr) bool {
 	isOwn := func(each net.Addr) bool {
 		prefix, _ := netip.ParsePrefix(each.String())
 		return prefix.Addr() == address

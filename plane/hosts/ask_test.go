@@ -79,13 +79,13 @@ func TestWhichClaimedAddressesAreDialled(t *testing.T) {
 		"10.0.0.2": true, "2001:db8::1": true, "10.0.0.1": false, "127.0.0.2": false, "::1": false, "0.0.0.0": false,
 		"169.254.169.254": false, "fe80::1": false, "fd00:ec2::254": false, "168.63.129.16": false, "224.0.0.1": false, "": false,
 	} {
-		if address, _ := netip.ParseAddr(text); mayDial(address, all, own) != want {
+		if address, _ := netip.ParseAddr(text); MayDial(address, all, own) != want {
 			t.Errorf("%q: want %t", text, want)
 		}
 	}
 	loopback := []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
 	for text, want := range map[string]bool{"127.0.0.2": true, "127.0.0.1": false, "10.0.0.2": false} {
-		if mayDial(netip.MustParseAddr(text), loopback, own) != want {
+		if MayDial(netip.MustParseAddr(text), loopback, own) != want {
 			t.Errorf("%s, with only loopback allowed: want %t", text, want)
 		}
 	}

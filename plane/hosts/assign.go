@@ -132,6 +132,7 @@ func sidecarStatus(last registration.SidecarStatus, running *onboardingv1.Sideca
 		Target: target, Running: running.GetGeneration(), OnTrial: running.GetOnTrial(),
 		Staged: running.GetStaged(), Rejected: running.GetRejected(), Problem: running.GetProblem(),
 		Postponed: running.GetPostponed(), OwnChange: running.GetOwnChange(), Probe: running.GetProbe(), ProbeProblem: running.GetProbeProblem(),
+		Restart: running.GetRestart(), FailedRestart: running.GetFailedRestart(), RestartProblem: running.GetRestartProblem(),
 		Overlaps: running.GetOverlaps(), WithdrawalReason: running.GetWithdrawalReason(),
 		Draining: int32(running.GetDraining()), DrainingConnections: int32(running.GetDrainingConnections()), //nolint:gosec // The link has bounded them.
 		ServiceAccount: eitherOf(running.GetServiceAccount(), last.ProvenServiceAccount, account),

@@ -70,7 +70,7 @@ func (d *decider) leave() {
 		return
 	}
 	if enrollment != nil && state.GetForget() && !enrollment.Spec.Cordoned && !enrollment.Spec.CordonQueued && enrollment.DeletionTimestamp == nil {
-		d.want(&Write{Kind: DeleteEnrollment, Object: enrollment.DeepCopy(), urgent: true})
+		d.want(&Write{Kind: DeleteEnrollment, Object: enrollment.DeepCopy(), urgent: true, Audit: Audit{"leave", "a host left the mesh"}})
 	}
 	d.out.Standing = d.standing(&onboardingv1.Health{Reason: onboardingv1.HealthLeft}, nil)
 	d.out.Standing.Registered = d.refusal != ""
@@ -83,7 +83,9 @@ func (d *decider) register() {
 	assigned := d.assign()
 	record := d.copyRegistration()
 	record.Spec = recordSpec(d.Enrollment, state, labels, assigned.inUse)
+	record.Status.Enrollment = d.Enrollment.Shown()
 	own(&record.ObjectMeta, metav1.NewControllerRef(d.Group, d.Settings.GroupKind), d.Group.Name, nil, nil)
+	copyLabels(record, d.Group)
 	// While the group's settings are not valid, the entry stays as it is.
 	if template := d.Settings.Template; template != nil {
 		var denied []string
@@ -94,7 +96,8 @@ func (d *decider) register() {
 	record.Status.Address, record.Status.Sidecar = placed.address, assigned.status
 	routed, misrouted := d.route(record)
 	d.out.Config = assigned.config(boot.Host{
-		Name: record.Name, Address: placed.address, Labels: labels, RoutedPorts: routed,
+		Name: record.Name, Address: placed.address, RoutedPorts: routed,
+		Labels: boot.WithClusterLabels(d.Group, labels, d.Enrollment.Spec.ClusterLabels), Restart: d.Enrollment.Spec.Restart,
 		Locality: record.Spec.Registration.Host.Locality, Uninjected: !state.GetSidecar().GetInjected(),
 	}, state)
 	problem := cmp.Or(d.out.Config.problem, d.Memory.supply.Problem)
@@ -188,6 +191,15 @@ func (d *decider) describe(record *registration.WorkloadAutoRegistration) {
 	status.ActiveAgentConnection = &registration.AgentConnection{ConnectedTo: d.Replica, Since: &metav1.MicroTime{Time: link.Since}, Instance: link.Hello.GetInstance()}
 	status.LastSeen, status.Silence, status.Machine = nil, registration.Silence{}, cmp.Or(link.Hello.GetMachine(), status.Machine)
 	status.MeshRoots, status.PlaneRoots = link.State.GetMeshRoots(), link.State.GetPlaneRoots()
+	status.Hostname, status.StatusPort = link.State.GetHostname(), int32(link.State.GetStatusPort()) //nolint:gosec // The link has bounded it.
+	switch link.State.GetInspections() {
+	case onboardingv1.HostState_INSPECTIONS_ON:
+		status.Inspections = registration.InspectionsOn
+	case onboardingv1.HostState_INSPECTIONS_OFF:
+		status.Inspections = registration.InspectionsOff
+	default:
+		status.Inspections = ""
+	}
 	if link.State.GetHealth() != nil {
 		status.CertificateRoot = link.State.GetCertificateRoot()
 	}

@@ -54,7 +54,7 @@ type Write struct {
 	Object client.Object
 	// Events are recorded on the object once it is written, and Audit is then logged.
 	Events []kube.Event
-	Audit  string
+	Audit  Audit
 
 	// needs are the objects on whose cached word the write must not be made.
 	needs Objects
@@ -63,6 +63,9 @@ type Write struct {
 	// recovers marks the return of a host from a fault.
 	recovers bool
 }
+
+// Audit is a line of the audit log: the action's name, and the same in words. It is empty for a write that needs none.
+type Audit struct{ Action, Message string }
 
 // Decide compares what a host's records are with what they should be, and returns
 // the first write that brings them closer. It works only from what it sees, so it
@@ -136,7 +139,7 @@ func (d *decider) removal(health *onboardingv1.Health, needs Objects) {
 	if record := d.Registration; record != nil && record.DeletionTimestamp == nil && !d.getsTraffic() {
 		write := &Write{Kind: DeleteRegistration, Object: record.DeepCopy(), needs: needs, urgent: true}
 		if health.GetReason() == onboardingv1.HealthHostLost {
-			write.Audit = "removed a silent host"
+			write.Audit = Audit{"remove", "removed a silent host"}
 		}
 		d.want(write)
 	}
@@ -150,5 +153,5 @@ func (d *decider) dismissal() *Write {
 	}
 	dismissed := e.DeepCopy()
 	dismissed.Spec.Dismissed = true
-	return &Write{Kind: UpdateEnrollment, Object: dismissed, Audit: "dismissed a host that policy no longer admits"}
+	return &Write{Kind: UpdateEnrollment, Object: dismissed, Audit: Audit{"dismiss", "dismissed a host that policy no longer admits"}}
 }

@@ -250,3 +250,12 @@ func TestRevisionThatAHostHasProvenOutlastsARegistrationThatIsBehind(t *testing.
 		t.Error("the host chose a revision for itself")
 	}
 }
+
+func TestAddressClashNamesNoHostOfAnotherNamespace(t *testing.T) {
+	b := serving(t)
+	b.Entry, b.Settings.Holders = nil, func(string) []Holder { return []Holder{{Name: types.NamespacedName{Namespace: "bank", Name: "vault"}}} }
+	b.pass()
+	if message := healthOf(b.status()).GetMessage(); !strings.Contains(message, "another namespace") || strings.Contains(message, "bank") {
+		t.Errorf("the registration says %q", message)
+	}
+}

@@ -46,6 +46,7 @@ func (d *decider) reconcileDisconnected(namesThisReplica bool) {
 	}
 	status, health := &record.Status, healthOf(d.status())
 	if e := d.Enrollment; e != nil {
+		status.Enrollment = e.Shown()
 		if status.CordonQueued = e.Spec.CordonQueued; e.Spec.Cordoned && health.GetReason() != onboardingv1.HealthHostLost {
 			health = cordoned()
 		}
@@ -71,6 +72,9 @@ func (d *decider) reconcileDisconnected(namesThisReplica bool) {
 	// While a dead replica's link is on record, its host is most likely on its way to another replica.
 	if owner := metav1.GetControllerOfNoCopy(record); status.LastSeen != nil && d.Group != nil && owner != nil && owner.UID == d.Group.UID {
 		d.want(d.syncEntry(record, false))
+		if relabelled := d.copyRegistration(); copyLabels(relabelled, d.Group) {
+			d.want(&Write{Kind: UpdateRegistration, Object: relabelled})
+		}
 	}
 	d.want(d.cordonInTurn())
 }

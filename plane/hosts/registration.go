@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
 	"mesh.internal/onboarding/plane/kube"
@@ -140,6 +143,23 @@ func own(record *metav1.ObjectMeta, controller *metav1.OwnerReference, group str
 	delete(record.Labels, "istio.io/rev")
 }
 
+// copiedLabelsAnnotation lists the labels that a registration has from its workload.
+const copiedLabelsAnnotation = "onboarding.mesh.internal/workload-labels"
+
+// copyLabels gives a registration its workload's labels, so that selectors find it, and reports whether that changed any. Other tools' labels stay.
+func copyLabels(record *registration.WorkloadAutoRegistration, group *networkingv1.WorkloadGroup) (changed bool) {
+	before := maps.Clone(record.Labels)
+	labels := kube.ValidLabels(boot.LabelsOf(group, record.Spec.Registration.ClaimedLabels(), record.Status.Enrollment.ClusterLabels))
+	for key := range strings.SplitSeq(record.Annotations[copiedLabelsAnnotation], ",") {
+		delete(record.Labels, key)
+	}
+	for key, value := range labels {
+		metav1.SetMetaDataLabel(&record.ObjectMeta, key, value)
+	}
+	metav1.SetMetaDataAnnotation(&record.ObjectMeta, copiedLabelsAnnotation, strings.Join(slices.Sorted(maps.Keys(labels)), ","))
+	return !maps.Equal(before, record.Labels)
+}
+
 // writeRegistration wants the writes that make the registration equal to a record.
 func (d *decider) writeRegistration(record *registration.WorkloadAutoRegistration) {
 	switch current := d.Registration; {
@@ -171,7 +191,7 @@ func (d *decider) statusWrite(record *registration.WorkloadAutoRegistration) *Wr
 		urgent: was.GetHealthy() && !is.GetHealthy() || after.ActiveAgentConnection == nil, recovers: hadFault(was) && is.GetHealthy(),
 	}
 	if isLost(after) && !isLost(before) {
-		write.Audit = "withdrew a silent host"
+		write.Audit = Audit{"withdraw", "withdrew a silent host"}
 	}
 	return write
 }
@@ -183,7 +203,8 @@ func healthEvents(was, is *onboardingv1.Health) []kube.Event {
 	case is.GetReason() == onboardingv1.HealthHostLost:
 		return []kube.Event{{Reason: onboardingv1.HealthHostLost, Action: "Withdraw", Message: is.GetMessage()}}
 	case is.Faulty():
-		return []kube.Event{{Reason: is.GetReason(), Action: "Withdraw", Message: is.GetMessage()}}
+		// A cordon is somebody's choice, and each restart of an application's unit makes one.
+		return []kube.Event{{Reason: is.GetReason(), Action: "Withdraw", Message: is.GetMessage(), Normal: is.GetReason() == onboardingv1.HealthCordoned}}
 	case was.Faulty() && is.GetHealthy():
 		return []kube.Event{{Reason: "Recovered", Action: "Serve", Message: "the host is serving again", Normal: true}}
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -27,6 +26,7 @@ type sweeper struct {
 	*Hosts
 	records     *kube.CacheView[*registration.WorkloadAutoRegistration]
 	enrollments *kube.CacheView[*onboarding.Enrollment]
+	absentHosts *kube.CacheView[*onboarding.AbsentHost]
 	asker       *asker
 
 	// These last for one term.
@@ -48,7 +48,7 @@ func (s *sweeper) Start(ctx context.Context) error {
 		term, leading := s.Replica.Term()
 		opened := s.opened.Load()
 		if !leading || opened == nil || !s.records.Whole() || !s.enrollments.Whole() {
-			s.resetMetrics()
+			s.publish(nil, nil, Findings{})
 			s.verdicts.Store(nil)
 			continue
 		}
@@ -93,7 +93,8 @@ func (s *sweeper) sweep(ctx context.Context, reachable time.Time) error {
 		}
 	}
 	s.asker.queue(ctx, findings.Ask)
-	s.publish(ctx, fleet.Members, findings)
+	s.publish(fleet.Members, s.absentHosts.All(), findings)
+	s.announceBrakes(ctx, fleet.Members, findings.Held)
 
 	// What is left undone waits for a sweep that has looked again.
 	ctx, cancel := context.WithTimeout(ctx, s.Timing.Sweep())
@@ -114,7 +115,7 @@ func (s *sweeper) member(record *registration.WorkloadAutoRegistration, enrollme
 // maxSilence is 0 for a host whose sidecar the plane cannot ask, or whose answer must not count.
 func (s *sweeper) maxSilence(ctx context.Context, m Member, own []net.Addr) time.Duration {
 	address, _ := netip.ParseAddr(m.Registration.Status.Address)
-	if m.Enrollment == nil || len(own) == 0 || !mayDial(address, s.AskRanges, own) {
+	if m.Enrollment == nil || len(own) == 0 || !MayDial(address, s.AskRanges, own) {
 		return 0
 	}
 	group, template := s.templateOf(ctx, m.Group)
@@ -165,66 +166,32 @@ func (s *sweeper) question(ctx context.Context, m Member) (question, bool) {
 	return q, err == nil && len(q.ports) > 0
 }
 
-func (s *sweeper) resetMetrics() {
-	s.Metrics.Hosts.Reset()
-	s.Metrics.Braked.Reset()
-	s.Metrics.Answering.Reset()
-	s.Metrics.Rejecting.Reset()
-}
-
-// publish sets the metrics, and tells of each group that the brake starts or stops holding.
-func (s *sweeper) publish(ctx context.Context, members []Member, findings Findings) {
-	type counts struct {
-		states         map[string]float64
-		all, rejecting int
-	}
-	groups := map[types.NamespacedName]*counts{}
+// announceBrakes tells of each group that the brake starts or stops holding.
+func (s *sweeper) announceBrakes(ctx context.Context, members []Member, held map[types.NamespacedName]int) {
+	sizes := map[types.NamespacedName]int{}
 	for _, m := range members {
-		if groups[m.Group] == nil {
-			groups[m.Group] = &counts{states: map[string]float64{}}
-		}
-		group, status := groups[m.Group], &m.Registration.Status
-		group.states[stateOf(status)]++
-		if group.all++; status.RejectedConfig() != "" {
-			group.rejecting++
+		sizes[m.Group]++
+	}
+	for name, size := range sizes {
+		if (s.held[name] > 0) != (held[name] > 0) {
+			s.announceBrake(ctx, name, held[name], size)
 		}
 	}
-	s.resetMetrics()
-	for name, group := range groups {
-		for state, count := range group.states {
-			s.Metrics.Hosts.WithLabelValues(name.Namespace, name.Name, state).Set(count)
-		}
-		s.Metrics.Rejecting.WithLabelValues(name.Namespace, name.Name).Set(float64(group.rejecting))
-		s.Metrics.Braked.WithLabelValues(name.Namespace, name.Name).Set(float64(findings.Held[name]))
-		s.Metrics.Answering.WithLabelValues(name.Namespace, name.Name).Set(float64(findings.Answering[name]))
-		if (s.held[name] > 0) != (findings.Held[name] > 0) {
-			s.announceBrake(ctx, name, findings.Held[name], group.all)
-		}
-	}
-	s.held = findings.Held
-}
-
-func stateOf(status *registration.Status) string {
-	switch {
-	case status.ActiveAgentConnection == nil:
-		return "disconnected"
-	case status.Condition(registration.ConditionHealthy).Status == metav1.ConditionTrue:
-		return "serving"
-	default:
-		return "withdrawn"
-	}
+	s.held = held
 }
 
 func (s *sweeper) announceBrake(ctx context.Context, name types.NamespacedName, held, total int) {
 	group, _ := kube.Get[networkingv1.WorkloadGroup](ctx, s.Cluster, name)
+	// Events that share an action are merged, and then no longer say which came last.
+	action := fmt.Sprint("Brake", time.Now().Unix())
 	switch {
 	case group == nil:
 	case held == 0:
 		s.Log.Info("the brake no longer holds a group", "group", name)
-		kube.Event{Reason: "BrakeReleased", Action: "Brake", Message: "the brake no longer holds any host", Normal: true}.Record(s.Events, group)
+		kube.Event{Reason: "BrakeReleased", Action: action, Message: "the brake no longer holds any host", Normal: true}.Record(s.Events, group)
 	default:
 		s.Log.Warn("the brake holds hosts of a group", "group", name, "held", held, "hosts", total)
-		kube.Event{Reason: "BrakeApplied", Action: "Brake", Message: fmt.Sprintf(
+		kube.Event{Reason: "BrakeApplied", Action: action, Message: fmt.Sprintf(
 			"%d of %d hosts fell silent or out of policy, together with most of the group or the fleet, so none is withdrawn for up to %s; "+
 				"if they are really gone, run `onboarding-plane brake release %s`", held, total, s.Timing.BrakeLimit, name)}.Record(s.Events, group)
 	}

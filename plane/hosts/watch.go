@@ -74,7 +74,7 @@ func (h *Hosts) Setup(ctx context.Context, mgr manager.Manager) error {
 		}).
 		For(&registration.WorkloadAutoRegistration{}).
 		Watches(&networkingv1.WorkloadEntry{}, &handler.EnqueueRequestForObject{}).
-		Watches(&onboarding.Enrollment{}, handler.EnqueueRequestsFromMapFunc(hostOfEnrollment)).
+		Watches(&onboarding.Enrollment{}, handler.EnqueueRequestsFromMapFunc(enrol.HostOf)).
 		Watches(&onboarding.Enrollment{}, h.withdrawals()).
 		Watches(&onboarding.GroupState{}, h.followGroupState()).
 		Watches(&networkingv1.WorkloadGroup{}, members).
@@ -108,6 +108,9 @@ func (h *Hosts) addSweeper(ctx context.Context, mgr manager.Manager) (err error)
 		return err
 	}
 	if s.enrollments, err = kube.NewCacheView(ctx, mgr.GetCache(), new(onboarding.Enrollment)); err != nil {
+		return err
+	}
+	if s.absentHosts, err = kube.NewCacheView(ctx, mgr.GetCache(), new(onboarding.AbsentHost)); err != nil {
 		return err
 	}
 	return mgr.Add(s)
@@ -169,14 +172,6 @@ func (h *Hosts) onChange(affected func(client.Object) []client.ListOption) handl
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, _ queue) { h.Revisit(ctx, affected(e.ObjectNew)...) },
 		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, _ queue) { h.Revisit(ctx, affected(e.Object)...) },
 	}
-}
-
-func hostOfEnrollment(_ context.Context, object client.Object) []reconcile.Request {
-	enrollment, ok := object.(*onboarding.Enrollment)
-	if !ok {
-		return nil
-	}
-	return []reconcile.Request{{NamespacedName: enrol.HostKey(enrollment)}}
 }
 
 // istioDataChanged ignores the ConfigMaps that istiod keeps touching as locks, and those whose data the cache drops.

@@ -36,6 +36,7 @@ type Options struct {
 	// Sidecar, if set, returns the file of the istio-sidecar .deb for an Istio
 	// revision ("" is the default one) and an architecture, or "" if there is none.
 	Sidecar func(revision, arch string) string
+	Log     *slog.Logger
 }
 
 type handler struct {
@@ -122,7 +123,7 @@ func (h *handler) download(w http.ResponseWriter, r *http.Request) {
 	}
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadTimeout))
 	if err := h.send(w, r, path, fileName, wantSum); err != nil {
-		slog.Error("cannot read a package", "error", err)
+		h.Log.Error("cannot read a package", "error", err)
 		http.Error(w, "the plane cannot read this package; its log says why", http.StatusInternalServerError)
 	}
 }

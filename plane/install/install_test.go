@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/pem"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -40,7 +41,7 @@ func TestRepositoryPaths(t *testing.T) {
 		write(t, dir, name, name)
 	}
 	sidecars := map[string]string{"": write(t, t.TempDir(), "a", "default"), "canary": write(t, t.TempDir(), "b", "canary")}
-	h := NewHandler(Options{PackageDir: dir, Sidecar: func(revision, _ string) string { return sidecars[revision] }})
+	h := NewHandler(Options{Log: slog.New(slog.DiscardHandler), PackageDir: dir, Sidecar: func(revision, _ string) string { return sidecars[revision] }})
 
 	for path, want := range map[string]string{
 		"deb/amd64/onboarding-agent.deb":                   "onboarding-agent_1.0_amd64.deb",
@@ -89,7 +90,7 @@ func TestDownloadsAreLimited(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir, "onboarding-agent_1_amd64.deb", "package")
 	const path = "/install/deb/amd64/onboarding-agent.deb"
-	h := NewHandler(Options{PackageDir: dir})
+	h := NewHandler(Options{Log: slog.New(slog.DiscardHandler), PackageDir: dir})
 	stalled := stalledClient{writing: make(chan struct{}), release: t.Context().Done()}
 	for range maxDownloads {
 		stalled.ResponseWriter = httptest.NewRecorder()

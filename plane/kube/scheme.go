@@ -23,10 +23,6 @@ import (
 	"mesh.internal/onboarding/plane/crd/registration"
 )
 
-// GroupLabel names the group of a registration or an entry, as
-// naming.LabelValue gives it. It also marks them as the plane's.
-const GroupLabel = "onboarding.mesh.internal/group"
-
 // NewScheme returns the kinds that the plane uses. Istio's three API versions
 // share one schema, so its v1 Go types stand for the newest that the cluster serves.
 func NewScheme(config *rest.Config) (*runtime.Scheme, error) {

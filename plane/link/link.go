@@ -65,8 +65,10 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 	}
 	from.evidence = nil
 
-	held := &heldLink{Server: s, stream: stream, session: session, host: enrollment.Spec.Host}
+	held := &heldLink{Server: s, stream: stream, session: session, host: enrollment.Spec.Host, inspections: newInspections(stream.Context().Done())}
+	s.inspectable.Store(enrol.HostKey(enrollment), held.inspections)
 	ending, err := held.run(in)
+	s.inspectable.CompareAndDelete(enrol.HostKey(enrollment), held.inspections)
 	s.Hosts.Detach(session, ending)
 	return err
 }
@@ -102,10 +104,11 @@ func outOfTouch() *onboardingv1.Refusal {
 // heldLink is a link whose host has been admitted.
 type heldLink struct {
 	*Server
-	stream  linkStream
-	session *hosts.Session
-	host    string
-	roots   []byte
+	stream      linkStream
+	session     *hosts.Session
+	host        string
+	roots       []byte
+	inspections *inspections
 }
 
 func (l *heldLink) run(in inbox[*onboardingv1.LinkRequest]) (hosts.Ending, error) {
@@ -127,10 +130,15 @@ func (l *heldLink) run(in inbox[*onboardingv1.LinkRequest]) (hosts.Ending, error
 				return hosts.Ending{LastHeard: time.Now()}, nil
 			}
 			lastHeard = time.Now()
-			err = errors.Join(pace.Wait(in.ctx), l.hear(message))
+			// The pieces of an inspection are paced by their receipts. Waiting here for them would hold up the reports behind them.
+			if !l.inspections.take(message.GetInspectionOutput()) {
+				err = errors.Join(pace.Wait(in.ctx), l.hear(message))
+			}
 			silence.Reset(l.Timing.LinkSilence())
 		case <-l.session.Pending():
 			err = l.deliver(l.session.Take())
+		case message := <-l.inspections.outbox:
+			err = l.send(message)
 		case <-silence.C:
 			return hosts.Ending{Silent: true, LastHeard: lastHeard}, busy("the plane heard nothing from the host for %s", l.Timing.LinkSilence())
 		case <-stopping:

@@ -1,11 +1,13 @@
 // Package link is the plane's side of the protocol: it authenticates each
-// stream, and carries links, downloads and tunnels.
+// stream, and carries links, downloads, tunnels and inspections.
 package link
 
 import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -18,6 +20,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/hosts"
+	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/link/listener"
 	"mesh.internal/onboarding/plane/link/tunnel"
 	"mesh.internal/onboarding/plane/metrics"
@@ -45,23 +48,28 @@ type Options struct {
 	Hosts        *hosts.Hosts
 	Router       *tunnel.Router
 	OpenPackage  OpenPackage
-	Metrics      *metrics.Metrics
-	Log          *slog.Logger
+	// Cluster has the requests that authorise inspections.
+	Cluster kube.Cluster
+	Metrics *metrics.Metrics
+	Log     *slog.Logger
 }
 
 // Server implements the protocol.
 type Server struct {
 	onboardingv1.UnimplementedOnboardingServiceServer
+	onboardingv1.UnimplementedOperatorServiceServer
 	Options
 
 	unauthenticated *listener.UnauthenticatedSet
 	joins           joinLimiter
 	downloads       *semaphore.Weighted
 	perHost         hostCounts
+	// inspectable holds the *inspections of each link, by its host.
+	inspectable sync.Map
 	// stopping is closed when links must move to another replica, which they do over handOverTime.
 	stopping     chan struct{}
 	handOverTime time.Duration
-	// logged holds each key's last refusal, so that a retry logs nothing.
+	// logged holds the reasons for which each key has been refused since it was last admitted, so that a retry logs nothing.
 	logged  *lru.Cache
 	logRate *rate.Limiter
 }
@@ -89,6 +97,7 @@ func (s *Server) GRPC() *grpc.Server {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)
 	onboardingv1.RegisterOnboardingServiceServer(server, s)
+	onboardingv1.RegisterOperatorServiceServer(server, s)
 	return server
 }
 
@@ -110,8 +119,9 @@ func (s *Server) refuse(stream context.Context, from *peer, err error) error {
 	}
 	s.Metrics.Refusals.WithLabelValues(refusal.GetReason().String()).Inc()
 	key := enrol.Fingerprint(from.hello.GetPublicKey())
-	if last, _ := s.logged.Get(key); last != refusal.GetReason() && s.logRate.Allow() {
-		s.logged.Add(key, refusal.GetReason())
+	cached, _ := s.logged.Get(key)
+	if reasons, _ := cached.([]onboardingv1.Refusal_Reason); !slices.Contains(reasons, refusal.GetReason()) && s.logRate.Allow() {
+		s.logged.Add(key, append(slices.Clone(reasons), refusal.GetReason()))
 		s.Log.Info("refused a host", "audit", "refuse", "reason", refusal.GetReason().String(), "error", err.Error(),
 			"group", from.group(), "key", key, "source", from.source)
 	}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"math"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -44,6 +45,8 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 		return nil, badRequest("the host has %d labels; the limit is %d", len(state.GetLabels()), maxLabels)
 	case len(state.GetMeshTokens()) > maxTokens:
 		return nil, badRequest("the host reports %d tokens; the limit is %d", len(state.GetMeshTokens()), maxTokens)
+	case state.GetStatusPort() > math.MaxUint16:
+		return nil, badRequest("%d is not a port", state.GetStatusPort())
 	case !localityPattern.MatchString(state.GetLocality()):
 		return nil, badRequest("locality %.80q is not region/zone/subzone", state.GetLocality())
 	case state.GetDnsName() != "" && len(validation.IsDNS1123Subdomain(state.GetDnsName())) > 0:
@@ -64,15 +67,16 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 	if !fingerprintPattern.MatchString(state.GetCertificateRoot()) {
 		state.CertificateRoot = ""
 	}
-	words := []*string{&state.AgentVersion, &state.Architecture, &state.Revision}
+	words := []*string{&state.AgentVersion, &state.Architecture, &state.Revision, &state.Hostname}
 	if sidecar := state.GetSidecar(); sidecar != nil {
 		words = append(words, &sidecar.Generation, &sidecar.Version, &sidecar.Revision, &sidecar.Staged, &sidecar.Rejected,
-			&sidecar.OwnChange, &sidecar.Postponed, &sidecar.Probe)
+			&sidecar.OwnChange, &sidecar.Postponed, &sidecar.Probe, &sidecar.Restart, &sidecar.FailedRestart)
 		sidecar.Waiting = sidecar.GetWaiting()[:min(len(sidecar.GetWaiting()), maxWaiting)]
 		for i := range sidecar.GetWaiting() {
 			words = append(words, &sidecar.Waiting[i])
 		}
 		sidecar.Problem = printable(sidecar.GetProblem(), maxMessage)
+		sidecar.RestartProblem = printable(sidecar.GetRestartProblem(), maxMessage)
 		sidecar.ProbeProblem = printable(sidecar.GetProbeProblem(), maxMessage)
 		sidecar.WithdrawalReason = printable(sidecar.GetWithdrawalReason(), maxMessage)
 		sidecar.Draining, sidecar.DrainingConnections = min(sidecar.GetDraining(), maxDraining), min(sidecar.GetDrainingConnections(), maxConnections)

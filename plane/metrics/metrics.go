@@ -14,11 +14,7 @@ type Metrics struct {
 	Admissions *prometheus.CounterVec
 	Refusals   *prometheus.CounterVec
 	// Only the leader exports these.
-	Hosts     *prometheus.GaugeVec
-	Braked    *prometheus.GaugeVec
-	Answering *prometheus.GaugeVec
-	Rejecting *prometheus.GaugeVec
-	Rollouts  *prometheus.GaugeVec
+	Hosts, Unhealthy, Lost, Absent, Braked, Answering, Rejecting, Rollouts *GroupGauge
 }
 
 // New registers the series.
@@ -26,6 +22,9 @@ func New(registerer prometheus.Registerer) *Metrics {
 	factory := promauto.With(prometheus.WrapRegistererWithPrefix("onboarding_plane_", registerer))
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
 		return factory.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+	}
+	ofGroups := func(name, help string, more ...string) *GroupGauge {
+		return &GroupGauge{GaugeVec: gauge(name, help, append([]string{"namespace", "group"}, more...)...)}
 	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -36,10 +35,13 @@ func New(registerer prometheus.Registerer) *Metrics {
 		Downloads:  gauge("downloads", "Sidecar downloads in progress on this replica.").WithLabelValues(),
 		Admissions: counter("admissions_total", "Links admitted, by kind of identity.", "identity"),
 		Refusals:   counter("refusals_total", "Streams refused or ended, by reason.", "reason"),
-		Hosts:      gauge("hosts", "Registered hosts, by whether they are serving, withdrawn or disconnected.", "namespace", "group", "state"),
-		Braked:     gauge("braked_hosts", "Hosts that the brake keeps from being withdrawn.", "namespace", "group"),
-		Answering:  gauge("silent_answering_hosts", "Silent hosts that keep their traffic because their sidecar answers.", "namespace", "group"),
-		Rejecting:  gauge("config_rejected_hosts", "Hosts whose Envoy rejects configuration from istiod.", "namespace", "group"),
-		Rollouts:   gauge("rollout_halted", "1 while a change to a group's sidecars is halted or blocked.", "namespace", "group"),
+		Hosts:      ofGroups("hosts", "Registered hosts, by whether they are serving, withdrawn or disconnected.", "state"),
+		Unhealthy:  ofGroups("unhealthy_hosts", "Connected hosts that get no traffic, and that nobody has cordoned."),
+		Lost:       ofGroups("lost_hosts", "Hosts that fell silent and have not returned, unless they are cordoned, evicted or ephemeral."),
+		Absent:     ofGroups("absent_hosts", "Enrolled hosts that have no registration."),
+		Braked:     ofGroups("braked_hosts", "Hosts that the brake keeps from being withdrawn."),
+		Answering:  ofGroups("silent_answering_hosts", "Silent hosts that keep their traffic because their sidecar answers."),
+		Rejecting:  ofGroups("config_rejected_hosts", "Hosts whose Envoy rejects configuration from istiod."),
+		Rollouts:   ofGroups("rollout_halted", "1 while a change to a group's sidecars is halted or blocked."),
 	}
 }

@@ -74,7 +74,7 @@ func (f *fetcher) ask(from source) error {
 		if len(f.pending) == maxPending {
 			return fmt.Errorf("cannot fetch %s yet: the plane is already trying to fetch %d others", from, maxPending)
 		}
-		f.pending[from] = &attempt{err: fmt.Errorf("the plane is still fetching %s", from)}
+		f.pending[from] = &attempt{err: fmt.Errorf("%s %s", onboardingv1.StillFetching, from)}
 		f.queue <- from
 	}
 	f.pending[from].asked = true

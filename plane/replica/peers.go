@@ -12,6 +12,8 @@ type peer struct {
 	started time.Time
 	version string
 	changed time.Time
+	// address and certificate are its Contact's, with the certificate as a digest.
+	address, certificate string
 }
 
 // observe records a renewal and the Leases seen with it, and returns those that have expired.
@@ -34,6 +36,7 @@ func (r *Replica) observe(now time.Time, leases []coordinationv1.Lease) (expired
 			// At the first look, a Lease may be that of a replica that died long ago.
 			r.seenAlive[name] = r.peers != nil
 			seen = peer{started: lease.Spec.AcquireTime.Time, version: lease.ResourceVersion, changed: now}
+			seen.address, seen.certificate = lease.Annotations[addressAnnotation], lease.Annotations[certificateAnnotation]
 		}
 		if now.Sub(seen.changed) > time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second {
 			expired = append(expired, lease)

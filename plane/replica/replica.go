@@ -29,6 +29,7 @@ type Replica struct {
 	log       *slog.Logger
 
 	mu          sync.Mutex
+	contact     func() Contact
 	renewed     time.Time
 	steadySince time.Time
 	leadsSince  time.Time
@@ -105,7 +106,7 @@ func (r *Replica) renew(ctx context.Context) error {
 	}
 	now := time.Now()
 	own := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: leaseName(r.name), Labels: map[string]string{leaseLabel: "true"}},
+		ObjectMeta: metav1.ObjectMeta{Name: leaseName(r.name), Labels: map[string]string{leaseLabel: "true"}, Annotations: r.contactAnnotations()},
 		Spec: coordinationv1.LeaseSpec{
 			HolderIdentity:       &r.name,
 			LeaseDurationSeconds: new(int32(r.duration.Seconds())),

@@ -95,7 +95,7 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, nil
 	}
 	if !c.Replica.Leading() {
-		c.Metrics.Rollouts.Reset()
+		c.Metrics.Rollouts.Replace("", nil)
 		return reconcile.Result{}, nil
 	}
 	var groups networkingv1.WorkloadGroupList
@@ -114,10 +114,15 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	var errs []error
 	statuses := map[string]onboarding.GroupRollout{}
-	c.Metrics.Rollouts.DeletePartialMatch(map[string]string{"namespace": request.Name})
+	stuck := metrics.Counts{}
+	note := func(group string, isStuck bool) {
+		series := metrics.Series{Group: client.ObjectKey{Namespace: request.Name, Name: group}}
+		stuck[series] = max(stuck[series], map[bool]int{true: 1}[isStuck])
+	}
 	for _, group := range groups.Items {
-		status, err := c.advance(ctx, group, governing(rollouts.Items, group.Name), members[naming.LabelValue(group.Name)])
-		statuses[group.Name], errs = status, append(errs, err)
+		out, err := c.advance(ctx, group, governing(rollouts.Items, group.Name), members[naming.LabelValue(group.Name)])
+		statuses[group.Name], errs = out.Status, append(errs, err)
+		note(group.Name, out.Stuck)
 	}
 	for i := range rollouts.Items {
 		rollout := &rollouts.Items[i]
@@ -125,7 +130,12 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 			rollout.Status = status
 			errs = append(errs, c.Cluster.Status().Update(ctx, rollout))
 		}
+		// A rollout is also blocked by a group that does not exist, or that another rollout has.
+		for _, group := range rollout.Status.Groups {
+			note(group.Name, group.Phase == onboarding.RolloutBlocked)
+		}
 	}
+	c.Metrics.Rollouts.Replace(request.Name, stuck)
 	errs = append(errs, c.deleteStates(ctx, request.Name, statuses))
 	// A conflict comes with the event that leads to the next pass.
 	errs = slices.DeleteFunc(errs, func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) })
@@ -134,7 +144,7 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 
 func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGroup, rollout *onboarding.SidecarRollout,
 	records []*registration.WorkloadAutoRegistration,
-) (onboarding.GroupRollout, error) {
+) (Outcome, error) {
 	in := Group{Now: time.Now().Truncate(time.Second), UID: string(group.UID), Hosts: records, Status: onboarding.GroupRollout{Name: group.Name}}
 	if rollout != nil {
 		in.Status = groupStatus(rollout, group.Name)
@@ -147,7 +157,7 @@ func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGr
 	}
 	state, err := ReadState(ctx, c.Cluster, c.Namespace, client.ObjectKeyFromObject(group))
 	if err != nil {
-		return in.Status, err
+		return Outcome{Status: in.Status}, err
 	}
 	in.Plan, in.State = NewPlan(rollout, group, image), state.Spec
 	out, err := Advance(in, func() ([]*registration.WorkloadAutoRegistration, error) { return c.liveHosts(ctx, group) })
@@ -156,20 +166,17 @@ func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGr
 		err = c.storeState(ctx, state)
 	}
 	if err != nil {
-		return in.Status, err
+		return Outcome{Status: in.Status, Stuck: out.Stuck || in.State.Halt.Message != ""}, err
 	}
 	for _, turn := range out.State.Turns {
 		if before := in.State.TurnOf(turn.Host); before.Kind != turn.Kind || before.Change != turn.Change {
 			c.Log.Info("gave a host its turn", "group", client.ObjectKeyFromObject(group), "host", turn.Host, "kind", turn.Kind, "change", turn.Change)
 		}
 	}
-	if stuck := c.Metrics.Rollouts.WithLabelValues(group.Namespace, group.Name); out.Stuck {
-		stuck.Set(1)
-	}
 	for _, event := range out.Events {
 		event.Record(c.Events, group)
 	}
-	return out.Status, nil
+	return out, nil
 }
 
 // Advance is Step on cached registrations, and again on live ones before a turn or a halt changes. A stale cache could hide a host that is out.

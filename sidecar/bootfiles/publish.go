@@ -4,7 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 )
 
 // refreshInterval is how soon an application takes up new roots. Istio's own is 15 minutes.
@@ -34,15 +37,44 @@ func (f Files) publish(certificate Certificate) error {
 		},
 	}})
 	text, _ := json.MarshalIndent(bootstrap, "", "  ")
+	// The bootstrap is last: an application may start as soon as it exists.
+	return f.writeForApplication(appFile{keyName, certificate.key}, appFile{chainName, certificate.chain}, appFile{bootstrapName, text})
+}
+
+// Share gives an application beside Envoy the certificate of the sidecar in a slot, with its key and the roots.
+func (f Files) Share(slot uint8, config *onboardingv1.BootConfig) error {
+	certificate, err := f.InSlot(slot).Certificate(config)
+	if err != nil {
+		return fmt.Errorf("cannot give the application its certificate: %w", err)
+	}
+	return f.writeForApplication(appFile{rootsName, config.GetMeshRoots()}, appFile{keyName, certificate.key}, appFile{chainName, certificate.chain})
+}
+
+// Unshare removes what Share has written.
+func (f Files) Unshare() error {
+	for _, name := range []string{keyName, chainName, rootsName} {
+		// Removing even a missing file fails on a read-only disk.
+		if _, err := os.Lstat(f.path(appDir, name)); err != nil {
+			continue
+		}
+		if err := os.Remove(f.path(appDir, name)); err != nil {
+			return fmt.Errorf("cannot take the certificate from the application: %w", err)
+		}
+	}
+	return nil
+}
+
+type appFile struct {
+	name string
+	data []byte
+}
+
+func (f Files) writeForApplication(files ...appFile) error {
 	gid, err := f.applicationGID()
 	if err != nil {
 		return err
 	}
-	// The bootstrap is last: an application may start as soon as it exists.
-	for _, file := range []struct {
-		name string
-		data []byte
-	}{{keyName, certificate.key}, {chainName, certificate.chain}, {bootstrapName, text}} {
+	for _, file := range files {
 		if err := f.write(filepath.Join(appDir, file.name), file.data, gid); err != nil {
 			return fmt.Errorf("cannot publish the application's files: %w", err)
 		}

@@ -28,6 +28,9 @@ func Open(path string) (*os.File, error) {
 	return openRegular(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE)
 }
 
+// OpenToRead opens a log, but no link that has been put in its place.
+func OpenToRead(path string) (*os.File, error) { return openRegular(path, os.O_RDONLY) }
+
 // Keep rotates the named files until ctx ends, and reports each outcome.
 func Keep(ctx context.Context, paths []string, report func(error)) {
 	ticker := time.NewTicker(interval)

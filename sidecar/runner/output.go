@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"mesh.internal/onboarding/sidecar/logfile"
@@ -67,18 +66,14 @@ func parseFiles(paths ...string) (lines output.Lines) {
 	return lines
 }
 
-// tail follows no link, since logs often lie in a directory that the sidecar owns.
 func tail(path string) string {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	file, err := logfile.OpenToRead(path)
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	var stat syscall.Stat_t
-	if err := syscall.Fstat(int(file.Fd()), &stat); err != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFREG || stat.Nlink > 1 { //nolint:gosec // A descriptor fits.
-		return ""
-	}
-	start := max(stat.Size-tailBytes, 0)
+	size, _ := file.Seek(0, io.SeekEnd)
+	start := max(size-tailBytes, 0)
 	data, _ := io.ReadAll(io.NewSectionReader(file, start, tailBytes))
 	if start == 0 {
 		return string(data)

@@ -336,7 +336,9 @@ type Sidecar struct {
 	Generation string `protobuf:"bytes,14,opt,name=generation,proto3" json:"generation,omitempty"`
 	// The version of the defaults that the group asks for. With 0, each host
 	// follows the version that was current when it joined.
-	Defaults      uint32 `protobuf:"varint,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	Defaults uint32 `protobuf:"varint,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	// Names the last restart that an operator asked for. A new value replaces the sidecar, in the host's turn.
+	Restart       string `protobuf:"bytes,16,opt,name=restart,proto3" json:"restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +476,13 @@ func (x *Sidecar) GetDefaults() uint32 {
 		return x.Defaults
 	}
 	return 0
+}
+
+func (x *Sidecar) GetRestart() string {
+	if x != nil {
+		return x.Restart
+	}
+	return ""
 }
 
 // Package is an istio-sidecar .deb.
@@ -1143,7 +1152,7 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"tunneledCa\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf1\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8b\x05\n" +
 	"\aSidecar\x120\n" +
 	"\apackage\x18\x01 \x01(\v2\x16.onboarding.v1.PackageR\apackage\x12'\n" +
 	"\x04mode\x18\x02 \x01(\x0e2\x13.onboarding.v1.ModeR\x04mode\x12\x1a\n" +
@@ -1163,7 +1172,8 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x0e \x01(\tR\n" +
 	"generation\x12\x1a\n" +
-	"\bdefaults\x18\x0f \x01(\rR\bdefaults\x1a>\n" +
+	"\bdefaults\x18\x0f \x01(\rR\bdefaults\x12\x18\n" +
+	"\arestart\x18\x10 \x01(\tR\arestart\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"O\n" +

@@ -33,6 +33,9 @@ const (
 	HealthNoServiceAccount = "NoServiceAccount"
 )
 
+// StillFetching is in the message of HealthNoBootConfig while the host only has to wait for the plane to get its sidecar.
+const StillFetching = "the plane is still fetching"
+
 // Faulty reports whether a host is unhealthy for a reason other than an ordinary start, stop or restart.
 func (x *Health) Faulty() bool {
 	switch x.GetReason() {

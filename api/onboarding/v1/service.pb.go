@@ -32,6 +32,7 @@ type LinkRequest struct {
 	//	*LinkRequest_Proof
 	//	*LinkRequest_State
 	//	*LinkRequest_Heartbeat
+	//	*LinkRequest_InspectionOutput
 	Message       isLinkRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -110,6 +111,15 @@ func (x *LinkRequest) GetHeartbeat() *Heartbeat {
 	return nil
 }
 
+func (x *LinkRequest) GetInspectionOutput() *InspectionOutput {
+	if x != nil {
+		if x, ok := x.Message.(*LinkRequest_InspectionOutput); ok {
+			return x.InspectionOutput
+		}
+	}
+	return nil
+}
+
 type isLinkRequest_Message interface {
 	isLinkRequest_Message()
 }
@@ -130,6 +140,10 @@ type LinkRequest_Heartbeat struct {
 	Heartbeat *Heartbeat `protobuf:"bytes,4,opt,name=heartbeat,proto3,oneof"`
 }
 
+type LinkRequest_InspectionOutput struct {
+	InspectionOutput *InspectionOutput `protobuf:"bytes,5,opt,name=inspection_output,json=inspectionOutput,proto3,oneof"`
+}
+
 func (*LinkRequest_Hello) isLinkRequest_Message() {}
 
 func (*LinkRequest_Proof) isLinkRequest_Message() {}
@@ -138,7 +152,9 @@ func (*LinkRequest_State) isLinkRequest_Message() {}
 
 func (*LinkRequest_Heartbeat) isLinkRequest_Message() {}
 
-// LinkResponse is a message from the plane. Each replaces the last of its kind.
+func (*LinkRequest_InspectionOutput) isLinkRequest_Message() {}
+
+// LinkResponse is a message from the plane. Apart from those of an inspection, each replaces the last of its kind.
 type LinkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -149,6 +165,8 @@ type LinkResponse struct {
 	//	*LinkResponse_MeshToken
 	//	*LinkResponse_Standing
 	//	*LinkResponse_Heartbeat
+	//	*LinkResponse_Inspection
+	//	*LinkResponse_InspectionReceipt
 	Message       isLinkResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -245,6 +263,24 @@ func (x *LinkResponse) GetHeartbeat() *Heartbeat {
 	return nil
 }
 
+func (x *LinkResponse) GetInspection() *Inspection {
+	if x != nil {
+		if x, ok := x.Message.(*LinkResponse_Inspection); ok {
+			return x.Inspection
+		}
+	}
+	return nil
+}
+
+func (x *LinkResponse) GetInspectionReceipt() *InspectionReceipt {
+	if x != nil {
+		if x, ok := x.Message.(*LinkResponse_InspectionReceipt); ok {
+			return x.InspectionReceipt
+		}
+	}
+	return nil
+}
+
 type isLinkResponse_Message interface {
 	isLinkResponse_Message()
 }
@@ -273,6 +309,14 @@ type LinkResponse_Heartbeat struct {
 	Heartbeat *Heartbeat `protobuf:"bytes,6,opt,name=heartbeat,proto3,oneof"`
 }
 
+type LinkResponse_Inspection struct {
+	Inspection *Inspection `protobuf:"bytes,7,opt,name=inspection,proto3,oneof"`
+}
+
+type LinkResponse_InspectionReceipt struct {
+	InspectionReceipt *InspectionReceipt `protobuf:"bytes,8,opt,name=inspection_receipt,json=inspectionReceipt,proto3,oneof"`
+}
+
 func (*LinkResponse_Challenge) isLinkResponse_Message() {}
 
 func (*LinkResponse_Welcome) isLinkResponse_Message() {}
@@ -284,6 +328,10 @@ func (*LinkResponse_MeshToken) isLinkResponse_Message() {}
 func (*LinkResponse_Standing) isLinkResponse_Message() {}
 
 func (*LinkResponse_Heartbeat) isLinkResponse_Message() {}
+
+func (*LinkResponse_Inspection) isLinkResponse_Message() {}
+
+func (*LinkResponse_InspectionReceipt) isLinkResponse_Message() {}
 
 // Welcome says that the host is enrolled. It is sent again when a field changes.
 type Welcome struct {
@@ -854,13 +902,14 @@ var File_onboarding_v1_service_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1bonboarding/v1/service.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18onboarding/v1/boot.proto\x1a\x1donboarding/v1/handshake.proto\x1a\x19onboarding/v1/state.proto\"\xe0\x01\n" +
+	"\x1bonboarding/v1/service.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18onboarding/v1/boot.proto\x1a\x1donboarding/v1/handshake.proto\x1a\x1eonboarding/v1/inspection.proto\x1a\x19onboarding/v1/state.proto\"\xb0\x02\n" +
 	"\vLinkRequest\x12,\n" +
 	"\x05hello\x18\x01 \x01(\v2\x14.onboarding.v1.HelloH\x00R\x05hello\x12,\n" +
 	"\x05proof\x18\x02 \x01(\v2\x14.onboarding.v1.ProofH\x00R\x05proof\x120\n" +
 	"\x05state\x18\x03 \x01(\v2\x18.onboarding.v1.HostStateH\x00R\x05state\x128\n" +
-	"\theartbeat\x18\x04 \x01(\v2\x18.onboarding.v1.HeartbeatH\x00R\theartbeatB\t\n" +
-	"\amessage\"\xf1\x02\n" +
+	"\theartbeat\x18\x04 \x01(\v2\x18.onboarding.v1.HeartbeatH\x00R\theartbeat\x12N\n" +
+	"\x11inspection_output\x18\x05 \x01(\v2\x1f.onboarding.v1.InspectionOutputH\x00R\x10inspectionOutputB\t\n" +
+	"\amessage\"\x81\x04\n" +
 	"\fLinkResponse\x128\n" +
 	"\tchallenge\x18\x01 \x01(\v2\x18.onboarding.v1.ChallengeH\x00R\tchallenge\x122\n" +
 	"\awelcome\x18\x02 \x01(\v2\x16.onboarding.v1.WelcomeH\x00R\awelcome\x12<\n" +
@@ -869,7 +918,11 @@ const file_onboarding_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"mesh_token\x18\x04 \x01(\v2\x18.onboarding.v1.MeshTokenH\x00R\tmeshToken\x125\n" +
 	"\bstanding\x18\x05 \x01(\v2\x17.onboarding.v1.StandingH\x00R\bstanding\x128\n" +
-	"\theartbeat\x18\x06 \x01(\v2\x18.onboarding.v1.HeartbeatH\x00R\theartbeatB\t\n" +
+	"\theartbeat\x18\x06 \x01(\v2\x18.onboarding.v1.HeartbeatH\x00R\theartbeat\x12;\n" +
+	"\n" +
+	"inspection\x18\a \x01(\v2\x19.onboarding.v1.InspectionH\x00R\n" +
+	"inspection\x12Q\n" +
+	"\x12inspection_receipt\x18\b \x01(\v2 .onboarding.v1.InspectionReceiptH\x00R\x11inspectionReceiptB\t\n" +
 	"\amessage\"\xab\x01\n" +
 	"\aWelcome\x12\x1b\n" +
 	"\thost_name\x18\x01 \x01(\tR\bhostName\x12H\n" +
@@ -933,44 +986,50 @@ var file_onboarding_v1_service_proto_goTypes = []any{
 	(*Hello)(nil),                 // 9: onboarding.v1.Hello
 	(*Proof)(nil),                 // 10: onboarding.v1.Proof
 	(*HostState)(nil),             // 11: onboarding.v1.HostState
-	(*Challenge)(nil),             // 12: onboarding.v1.Challenge
-	(*BootConfig)(nil),            // 13: onboarding.v1.BootConfig
-	(*MeshToken)(nil),             // 14: onboarding.v1.MeshToken
-	(*Standing)(nil),              // 15: onboarding.v1.Standing
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*InspectionOutput)(nil),      // 12: onboarding.v1.InspectionOutput
+	(*Challenge)(nil),             // 13: onboarding.v1.Challenge
+	(*BootConfig)(nil),            // 14: onboarding.v1.BootConfig
+	(*MeshToken)(nil),             // 15: onboarding.v1.MeshToken
+	(*Standing)(nil),              // 16: onboarding.v1.Standing
+	(*Inspection)(nil),            // 17: onboarding.v1.Inspection
+	(*InspectionReceipt)(nil),     // 18: onboarding.v1.InspectionReceipt
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_onboarding_v1_service_proto_depIdxs = []int32{
 	9,  // 0: onboarding.v1.LinkRequest.hello:type_name -> onboarding.v1.Hello
 	10, // 1: onboarding.v1.LinkRequest.proof:type_name -> onboarding.v1.Proof
 	11, // 2: onboarding.v1.LinkRequest.state:type_name -> onboarding.v1.HostState
 	3,  // 3: onboarding.v1.LinkRequest.heartbeat:type_name -> onboarding.v1.Heartbeat
-	12, // 4: onboarding.v1.LinkResponse.challenge:type_name -> onboarding.v1.Challenge
-	2,  // 5: onboarding.v1.LinkResponse.welcome:type_name -> onboarding.v1.Welcome
-	13, // 6: onboarding.v1.LinkResponse.boot_config:type_name -> onboarding.v1.BootConfig
-	14, // 7: onboarding.v1.LinkResponse.mesh_token:type_name -> onboarding.v1.MeshToken
-	15, // 8: onboarding.v1.LinkResponse.standing:type_name -> onboarding.v1.Standing
-	3,  // 9: onboarding.v1.LinkResponse.heartbeat:type_name -> onboarding.v1.Heartbeat
-	16, // 10: onboarding.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
-	17, // 11: onboarding.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
-	9,  // 12: onboarding.v1.DownloadRequest.hello:type_name -> onboarding.v1.Hello
-	10, // 13: onboarding.v1.DownloadRequest.proof:type_name -> onboarding.v1.Proof
-	5,  // 14: onboarding.v1.DownloadRequest.range:type_name -> onboarding.v1.PackageRange
-	12, // 15: onboarding.v1.DownloadResponse.challenge:type_name -> onboarding.v1.Challenge
-	9,  // 16: onboarding.v1.TunnelRequest.hello:type_name -> onboarding.v1.Hello
-	10, // 17: onboarding.v1.TunnelRequest.proof:type_name -> onboarding.v1.Proof
-	12, // 18: onboarding.v1.TunnelResponse.challenge:type_name -> onboarding.v1.Challenge
-	0,  // 19: onboarding.v1.OnboardingService.Link:input_type -> onboarding.v1.LinkRequest
-	4,  // 20: onboarding.v1.OnboardingService.Download:input_type -> onboarding.v1.DownloadRequest
-	7,  // 21: onboarding.v1.OnboardingService.Tunnel:input_type -> onboarding.v1.TunnelRequest
-	1,  // 22: onboarding.v1.OnboardingService.Link:output_type -> onboarding.v1.LinkResponse
-	6,  // 23: onboarding.v1.OnboardingService.Download:output_type -> onboarding.v1.DownloadResponse
-	8,  // 24: onboarding.v1.OnboardingService.Tunnel:output_type -> onboarding.v1.TunnelResponse
-	22, // [22:25] is the sub-list for method output_type
-	19, // [19:22] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	12, // 4: onboarding.v1.LinkRequest.inspection_output:type_name -> onboarding.v1.InspectionOutput
+	13, // 5: onboarding.v1.LinkResponse.challenge:type_name -> onboarding.v1.Challenge
+	2,  // 6: onboarding.v1.LinkResponse.welcome:type_name -> onboarding.v1.Welcome
+	14, // 7: onboarding.v1.LinkResponse.boot_config:type_name -> onboarding.v1.BootConfig
+	15, // 8: onboarding.v1.LinkResponse.mesh_token:type_name -> onboarding.v1.MeshToken
+	16, // 9: onboarding.v1.LinkResponse.standing:type_name -> onboarding.v1.Standing
+	3,  // 10: onboarding.v1.LinkResponse.heartbeat:type_name -> onboarding.v1.Heartbeat
+	17, // 11: onboarding.v1.LinkResponse.inspection:type_name -> onboarding.v1.Inspection
+	18, // 12: onboarding.v1.LinkResponse.inspection_receipt:type_name -> onboarding.v1.InspectionReceipt
+	19, // 13: onboarding.v1.Welcome.heartbeat_interval:type_name -> google.protobuf.Duration
+	20, // 14: onboarding.v1.Heartbeat.time:type_name -> google.protobuf.Timestamp
+	9,  // 15: onboarding.v1.DownloadRequest.hello:type_name -> onboarding.v1.Hello
+	10, // 16: onboarding.v1.DownloadRequest.proof:type_name -> onboarding.v1.Proof
+	5,  // 17: onboarding.v1.DownloadRequest.range:type_name -> onboarding.v1.PackageRange
+	13, // 18: onboarding.v1.DownloadResponse.challenge:type_name -> onboarding.v1.Challenge
+	9,  // 19: onboarding.v1.TunnelRequest.hello:type_name -> onboarding.v1.Hello
+	10, // 20: onboarding.v1.TunnelRequest.proof:type_name -> onboarding.v1.Proof
+	13, // 21: onboarding.v1.TunnelResponse.challenge:type_name -> onboarding.v1.Challenge
+	0,  // 22: onboarding.v1.OnboardingService.Link:input_type -> onboarding.v1.LinkRequest
+	4,  // 23: onboarding.v1.OnboardingService.Download:input_type -> onboarding.v1.DownloadRequest
+	7,  // 24: onboarding.v1.OnboardingService.Tunnel:input_type -> onboarding.v1.TunnelRequest
+	1,  // 25: onboarding.v1.OnboardingService.Link:output_type -> onboarding.v1.LinkResponse
+	6,  // 26: onboarding.v1.OnboardingService.Download:output_type -> onboarding.v1.DownloadResponse
+	8,  // 27: onboarding.v1.OnboardingService.Tunnel:output_type -> onboarding.v1.TunnelResponse
+	25, // [25:28] is the sub-list for method output_type
+	22, // [22:25] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_onboarding_v1_service_proto_init() }
@@ -980,12 +1039,14 @@ func file_onboarding_v1_service_proto_init() {
 	}
 	file_onboarding_v1_boot_proto_init()
 	file_onboarding_v1_handshake_proto_init()
+	file_onboarding_v1_inspection_proto_init()
 	file_onboarding_v1_state_proto_init()
 	file_onboarding_v1_service_proto_msgTypes[0].OneofWrappers = []any{
 		(*LinkRequest_Hello)(nil),
 		(*LinkRequest_Proof)(nil),
 		(*LinkRequest_State)(nil),
 		(*LinkRequest_Heartbeat)(nil),
+		(*LinkRequest_InspectionOutput)(nil),
 	}
 	file_onboarding_v1_service_proto_msgTypes[1].OneofWrappers = []any{
 		(*LinkResponse_Challenge)(nil),
@@ -994,6 +1055,8 @@ func file_onboarding_v1_service_proto_init() {
 		(*LinkResponse_MeshToken)(nil),
 		(*LinkResponse_Standing)(nil),
 		(*LinkResponse_Heartbeat)(nil),
+		(*LinkResponse_Inspection)(nil),
+		(*LinkResponse_InspectionReceipt)(nil),
 	}
 	file_onboarding_v1_service_proto_msgTypes[4].OneofWrappers = []any{
 		(*DownloadRequest_Hello)(nil),

@@ -23,6 +23,57 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type HostState_Inspections int32
+
+const (
+	// The agent knows neither inspections nor Sidecar.restart.
+	HostState_INSPECTIONS_UNSPECIFIED HostState_Inspections = 0
+	HostState_INSPECTIONS_ON          HostState_Inspections = 1
+	// The host's owner has turned them off.
+	HostState_INSPECTIONS_OFF HostState_Inspections = 2
+)
+
+// Enum value maps for HostState_Inspections.
+var (
+	HostState_Inspections_name = map[int32]string{
+		0: "INSPECTIONS_UNSPECIFIED",
+		1: "INSPECTIONS_ON",
+		2: "INSPECTIONS_OFF",
+	}
+	HostState_Inspections_value = map[string]int32{
+		"INSPECTIONS_UNSPECIFIED": 0,
+		"INSPECTIONS_ON":          1,
+		"INSPECTIONS_OFF":         2,
+	}
+)
+
+func (x HostState_Inspections) Enum() *HostState_Inspections {
+	p := new(HostState_Inspections)
+	*p = x
+	return p
+}
+
+func (x HostState_Inspections) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (HostState_Inspections) Descriptor() protoreflect.EnumDescriptor {
+	return file_onboarding_v1_state_proto_enumTypes[0].Descriptor()
+}
+
+func (HostState_Inspections) Type() protoreflect.EnumType {
+	return &file_onboarding_v1_state_proto_enumTypes[0]
+}
+
+func (x HostState_Inspections) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use HostState_Inspections.Descriptor instead.
+func (HostState_Inspections) EnumDescriptor() ([]byte, []int) {
+	return file_onboarding_v1_state_proto_rawDescGZIP(), []int{0, 0}
+}
+
 type Address_Type int32
 
 const (
@@ -56,11 +107,11 @@ func (x Address_Type) String() string {
 }
 
 func (Address_Type) Descriptor() protoreflect.EnumDescriptor {
-	return file_onboarding_v1_state_proto_enumTypes[0].Descriptor()
+	return file_onboarding_v1_state_proto_enumTypes[1].Descriptor()
 }
 
 func (Address_Type) Type() protoreflect.EnumType {
-	return &file_onboarding_v1_state_proto_enumTypes[0]
+	return &file_onboarding_v1_state_proto_enumTypes[1]
 }
 
 func (x Address_Type) Number() protoreflect.EnumNumber {
@@ -101,8 +152,12 @@ type HostState struct {
 	// SHA-256, in hex, of the mesh root to which the sidecar's certificate chains.
 	CertificateRoot string `protobuf:"bytes,16,opt,name=certificate_root,json=certificateRoot,proto3" json:"certificate_root,omitempty"`
 	// The weight and the DNS name that the host asks to have on its entry, if any.
-	Weight        uint32 `protobuf:"varint,17,opt,name=weight,proto3" json:"weight,omitempty"`
-	DnsName       string `protobuf:"bytes,18,opt,name=dns_name,json=dnsName,proto3" json:"dns_name,omitempty"`
+	Weight   uint32 `protobuf:"varint,17,opt,name=weight,proto3" json:"weight,omitempty"`
+	DnsName  string `protobuf:"bytes,18,opt,name=dns_name,json=dnsName,proto3" json:"dns_name,omitempty"`
+	Hostname string `protobuf:"bytes,19,opt,name=hostname,proto3" json:"hostname,omitempty"`
+	// The port at which the sidecar serves its metrics.
+	StatusPort    uint32                `protobuf:"varint,20,opt,name=status_port,json=statusPort,proto3" json:"status_port,omitempty"`
+	Inspections   HostState_Inspections `protobuf:"varint,21,opt,name=inspections,proto3,enum=onboarding.v1.HostState_Inspections" json:"inspections,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +318,27 @@ func (x *HostState) GetDnsName() string {
 	return ""
 }
 
+func (x *HostState) GetHostname() string {
+	if x != nil {
+		return x.Hostname
+	}
+	return ""
+}
+
+func (x *HostState) GetStatusPort() uint32 {
+	if x != nil {
+		return x.StatusPort
+	}
+	return 0
+}
+
+func (x *HostState) GetInspections() HostState_Inspections {
+	if x != nil {
+		return x.Inspections
+	}
+	return HostState_INSPECTIONS_UNSPECIFIED
+}
+
 // SidecarState is what a host runs, and how far it has got with a change.
 type SidecarState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -303,8 +379,13 @@ type SidecarState struct {
 	// How many replaced sidecars still run, and about how many connections they hold.
 	Draining            uint32 `protobuf:"varint,20,opt,name=draining,proto3" json:"draining,omitempty"`
 	DrainingConnections uint32 `protobuf:"varint,21,opt,name=draining_connections,json=drainingConnections,proto3" json:"draining_connections,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// Sidecar.restart of the sidecar in use.
+	Restart string `protobuf:"bytes,22,opt,name=restart,proto3" json:"restart,omitempty"`
+	// The Sidecar.restart that the host tried and undid, and why.
+	FailedRestart  string `protobuf:"bytes,23,opt,name=failed_restart,json=failedRestart,proto3" json:"failed_restart,omitempty"`
+	RestartProblem string `protobuf:"bytes,24,opt,name=restart_problem,json=restartProblem,proto3" json:"restart_problem,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SidecarState) Reset() {
@@ -482,6 +563,27 @@ func (x *SidecarState) GetDrainingConnections() uint32 {
 		return x.DrainingConnections
 	}
 	return 0
+}
+
+func (x *SidecarState) GetRestart() string {
+	if x != nil {
+		return x.Restart
+	}
+	return ""
+}
+
+func (x *SidecarState) GetFailedRestart() string {
+	if x != nil {
+		return x.FailedRestart
+	}
+	return ""
+}
+
+func (x *SidecarState) GetRestartProblem() string {
+	if x != nil {
+		return x.RestartProblem
+	}
+	return ""
 }
 
 type Address struct {
@@ -852,7 +954,7 @@ var File_onboarding_v1_state_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x19onboarding/v1/state.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8c\x06\n" +
+	"\x19onboarding/v1/state.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\a\n" +
 	"\tHostState\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12#\n" +
 	"\ragent_version\x18\x02 \x01(\tR\fagentVersion\x12\"\n" +
@@ -875,10 +977,18 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\x06forget\x18\x0f \x01(\bR\x06forget\x12)\n" +
 	"\x10certificate_root\x18\x10 \x01(\tR\x0fcertificateRoot\x12\x16\n" +
 	"\x06weight\x18\x11 \x01(\rR\x06weight\x12\x19\n" +
-	"\bdns_name\x18\x12 \x01(\tR\adnsName\x1a9\n" +
+	"\bdns_name\x18\x12 \x01(\tR\adnsName\x12\x1a\n" +
+	"\bhostname\x18\x13 \x01(\tR\bhostname\x12\x1f\n" +
+	"\vstatus_port\x18\x14 \x01(\rR\n" +
+	"statusPort\x12F\n" +
+	"\vinspections\x18\x15 \x01(\x0e2$.onboarding.v1.HostState.InspectionsR\vinspections\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x97\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"S\n" +
+	"\vInspections\x12\x1b\n" +
+	"\x17INSPECTIONS_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eINSPECTIONS_ON\x10\x01\x12\x13\n" +
+	"\x0fINSPECTIONS_OFF\x10\x02\"\x81\x06\n" +
 	"\fSidecarState\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\tR\n" +
@@ -904,7 +1014,10 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\boverlaps\x18\x12 \x01(\bR\boverlaps\x12+\n" +
 	"\x11withdrawal_reason\x18\x13 \x01(\tR\x10withdrawalReason\x12\x1a\n" +
 	"\bdraining\x18\x14 \x01(\rR\bdraining\x121\n" +
-	"\x14draining_connections\x18\x15 \x01(\rR\x13drainingConnections\"\x89\x01\n" +
+	"\x14draining_connections\x18\x15 \x01(\rR\x13drainingConnections\x12\x18\n" +
+	"\arestart\x18\x16 \x01(\tR\arestart\x12%\n" +
+	"\x0efailed_restart\x18\x17 \x01(\tR\rfailedRestart\x12'\n" +
+	"\x0frestart_problem\x18\x18 \x01(\tR\x0erestartProblem\"\x89\x01\n" +
 	"\aAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12/\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x1b.onboarding.v1.Address.TypeR\x04type\"=\n" +
@@ -955,39 +1068,41 @@ func file_onboarding_v1_state_proto_rawDescGZIP() []byte {
 	return file_onboarding_v1_state_proto_rawDescData
 }
 
-var file_onboarding_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_onboarding_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_onboarding_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_onboarding_v1_state_proto_goTypes = []any{
-	(Address_Type)(0),             // 0: onboarding.v1.Address.Type
-	(*HostState)(nil),             // 1: onboarding.v1.HostState
-	(*SidecarState)(nil),          // 2: onboarding.v1.SidecarState
-	(*Address)(nil),               // 3: onboarding.v1.Address
-	(*Health)(nil),                // 4: onboarding.v1.Health
-	(*MeshToken)(nil),             // 5: onboarding.v1.MeshToken
-	(*Standing)(nil),              // 6: onboarding.v1.Standing
-	(*Permit)(nil),                // 7: onboarding.v1.Permit
-	nil,                           // 8: onboarding.v1.HostState.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(HostState_Inspections)(0),    // 0: onboarding.v1.HostState.Inspections
+	(Address_Type)(0),             // 1: onboarding.v1.Address.Type
+	(*HostState)(nil),             // 2: onboarding.v1.HostState
+	(*SidecarState)(nil),          // 3: onboarding.v1.SidecarState
+	(*Address)(nil),               // 4: onboarding.v1.Address
+	(*Health)(nil),                // 5: onboarding.v1.Health
+	(*MeshToken)(nil),             // 6: onboarding.v1.MeshToken
+	(*Standing)(nil),              // 7: onboarding.v1.Standing
+	(*Permit)(nil),                // 8: onboarding.v1.Permit
+	nil,                           // 9: onboarding.v1.HostState.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 }
 var file_onboarding_v1_state_proto_depIdxs = []int32{
-	3,  // 0: onboarding.v1.HostState.addresses:type_name -> onboarding.v1.Address
-	0,  // 1: onboarding.v1.HostState.connected_over:type_name -> onboarding.v1.Address.Type
-	8,  // 2: onboarding.v1.HostState.labels:type_name -> onboarding.v1.HostState.LabelsEntry
-	2,  // 3: onboarding.v1.HostState.sidecar:type_name -> onboarding.v1.SidecarState
-	4,  // 4: onboarding.v1.HostState.health:type_name -> onboarding.v1.Health
-	5,  // 5: onboarding.v1.HostState.mesh_tokens:type_name -> onboarding.v1.MeshToken
-	0,  // 6: onboarding.v1.Address.type:type_name -> onboarding.v1.Address.Type
-	9,  // 7: onboarding.v1.MeshToken.expires_at:type_name -> google.protobuf.Timestamp
-	4,  // 8: onboarding.v1.Standing.health:type_name -> onboarding.v1.Health
-	7,  // 9: onboarding.v1.Standing.permit:type_name -> onboarding.v1.Permit
-	10, // 10: onboarding.v1.Permit.ready_timeout:type_name -> google.protobuf.Duration
-	10, // 11: onboarding.v1.Permit.soak:type_name -> google.protobuf.Duration
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	4,  // 0: onboarding.v1.HostState.addresses:type_name -> onboarding.v1.Address
+	1,  // 1: onboarding.v1.HostState.connected_over:type_name -> onboarding.v1.Address.Type
+	9,  // 2: onboarding.v1.HostState.labels:type_name -> onboarding.v1.HostState.LabelsEntry
+	3,  // 3: onboarding.v1.HostState.sidecar:type_name -> onboarding.v1.SidecarState
+	5,  // 4: onboarding.v1.HostState.health:type_name -> onboarding.v1.Health
+	6,  // 5: onboarding.v1.HostState.mesh_tokens:type_name -> onboarding.v1.MeshToken
+	0,  // 6: onboarding.v1.HostState.inspections:type_name -> onboarding.v1.HostState.Inspections
+	1,  // 7: onboarding.v1.Address.type:type_name -> onboarding.v1.Address.Type
+	10, // 8: onboarding.v1.MeshToken.expires_at:type_name -> google.protobuf.Timestamp
+	5,  // 9: onboarding.v1.Standing.health:type_name -> onboarding.v1.Health
+	8,  // 10: onboarding.v1.Standing.permit:type_name -> onboarding.v1.Permit
+	11, // 11: onboarding.v1.Permit.ready_timeout:type_name -> google.protobuf.Duration
+	11, // 12: onboarding.v1.Permit.soak:type_name -> google.protobuf.Duration
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_onboarding_v1_state_proto_init() }
@@ -1000,7 +1115,7 @@ func file_onboarding_v1_state_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_onboarding_v1_state_proto_rawDesc), len(file_onboarding_v1_state_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,

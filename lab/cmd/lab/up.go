@@ -114,13 +114,15 @@ func hold(ctx context.Context) error {
 		m.AddGroup("server", lab.Proxyless, m.EchoProbe())
 		m.AddGroup("client", lab.Proxyless)
 		plane := m.StartPlane(lab.PlaneOptions{Namespace: "onboarding-system", AllNamespaces: true})
+		addFleet(m, plane)
 		bin := filepath.Join(m.Processes.Dir, "bin")
 		m.Check(os.Mkdir(bin, 0o755))
-		for name, path := range map[string]string{"kubectl": kubectl, "onboarding-agent": m.Agent, "onboarding-plane": m.Plane, "lab-echo": m.Echo} {
+		for name, path := range map[string]string{"kubectl": kubectl, "onboarding-agent": m.Agent, "onboarding-plane": m.Plane, "kubectl-onboarding": m.Plane, "lab-echo": m.Echo} {
 			m.Check(os.Symlink(path, filepath.Join(bin, name)))
 		}
-		fmt.Printf(`The lab is up, with a plane at %s and the groups demo/server and demo/client.
+		fmt.Printf(`The lab is up, with a plane at %s and a small fleet. The groups demo/server and demo/client are for your own hosts.
   . %s      sets KUBECONFIG, and puts kubectl and our binaries on PATH
+  onboarding-plane dashboard -A
   make lab-down   ends it
 Logs are in %s and %s.
 `, plane.Endpoint, envFile, m.Group.Dir, m.Processes.Dir)

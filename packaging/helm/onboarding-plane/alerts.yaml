@@ -30,6 +30,31 @@ groups:
           summary: Hosts of {{ $labels.namespace }}/{{ $labels.group }} have lost their link to the plane.
           description: Find them with `onboarding-plane hosts`, and run `onboarding-agent doctor` on one.
 
+      # This lasts until the host returns, or somebody cordons, evicts or forgets it.
+      - alert: OnboardingHostsLost
+        expr: max by (namespace, group) (onboarding_plane_lost_hosts) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Hosts of {{ $labels.namespace }}/{{ $labels.group }} fell silent, and have not returned.
+          description: Find them with `onboarding-plane hosts`. If one is gone for good, run `onboarding-plane forget`.
+
+      - alert: OnboardingHostsUnhealthy
+        expr: max by (namespace, group) (onboarding_plane_unhealthy_hosts) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Hosts of {{ $labels.namespace }}/{{ $labels.group }} are connected, but get no traffic.
+          description: Find them with `onboarding-plane hosts`. `onboarding-plane doctor` names the broken step.
+
+      - alert: OnboardingHostsNotScraped
+        expr: count by (namespace, workload_group) (up{job="onboarding-hosts"} == 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus cannot scrape hosts of {{ $labels.namespace }}/{{ $labels.workload_group }}.
+          description: Open their sidecars' status port, which is 15020, to Prometheus.
+
       - alert: OnboardingBrakeEngaged
         expr: max by (namespace, group) (onboarding_plane_braked_hosts) > 0
         for: 1m

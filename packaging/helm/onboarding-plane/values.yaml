@@ -80,8 +80,16 @@ monitoring:
   podMonitor: false
   # A PrometheusRule that holds alerts.yaml.
   alerts: false
-  # The labels by which your Prometheus selects both.
+  # A ScrapeConfig for the hosts' sidecars.
+  scrapeHosts: false
+  # A ConfigMap that holds grafana.json, for Grafana's sidecar. It needs no operator.
+  grafanaDashboard: false
+  # The labels by which your Prometheus selects them.
   labels: {}
+
+rbac:
+  # Let everybody with `edit` in a namespace run its hosts, read their logs and let more machines join.
+  aggregateToEdit: false
 
 replicas: 2
 

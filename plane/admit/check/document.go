@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"mesh.internal/onboarding/api/yamlslip"
 )
 
 // A document is one mapping of a file.
@@ -32,11 +34,11 @@ func (f File) documents() ([]document, error) {
 		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("cannot read %s: %w", where, err)
+			return nil, fmt.Errorf("cannot read %s: %w", where, yamlslip.Explain(err, string(f.Content)))
 		}
 		var fields map[string]any
 		if len(raw) > 0 && kubejson.Unmarshal(raw, &fields) != nil {
-			return nil, fmt.Errorf("cannot read %s: it is not a mapping of fields", where)
+			return nil, yamlslip.Explain(fmt.Errorf("cannot read %s: it is not a mapping of fields", where), string(f.Content))
 		}
 		if fields != nil {
 			documents = append(documents, document{unstructured.Unstructured{Object: fields}, where})

@@ -10,7 +10,7 @@ import (
 // outlives the registration and the group. It has no status, so that a backup
 // restores all of it.
 // +kubebuilder:object:root=true
-// +kubebuilder:printcolumn:name="Namespace",type=string,JSONPath=`.spec.namespace`
+// +kubebuilder:printcolumn:name="Host Namespace",type=string,JSONPath=`.spec.namespace`
 // +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.spec.host`
 // +kubebuilder:printcolumn:name="Cordoned",type=boolean,JSONPath=`.spec.cordoned`
 // +kubebuilder:printcolumn:name="Evicted",type=boolean,JSONPath=`.spec.evicted`
@@ -51,6 +51,10 @@ type EnrollmentSpec struct {
 	Ephemeral bool `json:"ephemeral,omitempty"`
 	// An evicted host is removed and cannot return.
 	Evicted bool `json:"evicted,omitempty"`
+	// The labels that were set from the cluster, and the host's own that were removed from there.
+	ClusterLabels registration.ClusterLabels `json:"clusterLabels,omitempty,omitzero"`
+	// Names the last restart of the sidecar that an operator asked for.
+	Restart string `json:"restart,omitempty"`
 	// When the host's registration was found to be gone.
 	AbsentSince *metav1.Time `json:"absentSince,omitempty"`
 	// When policy stopped admitting the host.
@@ -78,4 +82,9 @@ func (p ProvenSidecar) In(group metav1.Object) ProvenSidecar {
 		return ProvenSidecar{}
 	}
 	return p
+}
+
+// Shown returns the part of an enrollment that the host's team may see.
+func (e *Enrollment) Shown() registration.EnrollmentStatus {
+	return registration.EnrollmentStatus{Created: e.CreationTimestamp, Cordoned: e.Spec.Cordoned, ClusterLabels: *e.Spec.ClusterLabels.DeepCopy()}
 }

@@ -1,6 +1,11 @@
 package registration
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // The types of a registration's conditions.
 const (
@@ -53,6 +58,14 @@ type Report struct {
 	Host     Host      `json:"host"`
 	Workload *Workload `json:"workload,omitempty"`
 	Settings *Settings `json:"settings,omitempty"`
+}
+
+// ClaimedLabels returns those that the host adds to its group's.
+func (r *Report) ClaimedLabels() map[string]string {
+	if r.Workload == nil {
+		return nil
+	}
+	return r.Workload.Labels
 }
 
 // Agent describes the host's agent.
@@ -148,6 +161,40 @@ type Status struct {
 	CordonQueued bool          `json:"cordonQueued,omitempty"`
 	Sidecar      SidecarStatus `json:"sidecar,omitempty,omitzero"`
 	Entry        EntryStatus   `json:"entry,omitempty,omitzero"`
+	// What the host's team may know of its enrollment, which is in the plane's namespace.
+	Enrollment EnrollmentStatus `json:"enrollment,omitempty,omitzero"`
+	// What the host calls itself.
+	Hostname string `json:"hostname,omitempty"`
+	// The port at which the sidecar serves its metrics. An older agent does not say.
+	StatusPort int32 `json:"statusPort,omitempty"`
+	// Whether the host answers inspections. It is empty for an agent that knows neither those nor restarts from the cluster.
+	Inspections Inspections `json:"inspections,omitempty"`
+}
+
+// Inspections says whether a host answers inspections.
+type Inspections string
+
+// The values of Inspections.
+const (
+	InspectionsOn  Inspections = "On"
+	InspectionsOff Inspections = "Off"
+)
+
+// EnrollmentStatus is a copy of a part of a host's enrollment.
+type EnrollmentStatus struct {
+	Created       metav1.Time   `json:"created,omitempty,omitzero"`
+	Cordoned      bool          `json:"cordoned,omitempty"`
+	ClusterLabels ClusterLabels `json:"clusterLabels,omitempty,omitzero"`
+}
+
+// ClusterLabels are what operators have done to a host's labels from the cluster.
+type ClusterLabels struct {
+	// These win over the host's own.
+	// +kubebuilder:validation:MaxProperties=64
+	Set map[string]string `json:"set,omitempty"`
+	// The keys of the host's own labels that do not count.
+	// +kubebuilder:validation:MaxItems=64
+	Removed []string `json:"removed,omitempty"`
 }
 
 // Silence is the plane's last look at a silent host.
@@ -205,6 +252,10 @@ type SidecarStatus struct {
 	// How many replaced sidecars still run, and about how many connections they hold.
 	Draining            int32 `json:"draining,omitempty"`
 	DrainingConnections int32 `json:"drainingConnections,omitempty"`
+	// The last restart from the cluster that the host has made, or else the one that it undid, and why.
+	Restart        string `json:"restart,omitempty"`
+	FailedRestart  string `json:"failedRestart,omitempty"`
+	RestartProblem string `json:"restartProblem,omitempty"`
 	// The service account on the entry.
 	ServiceAccount string `json:"serviceAccount,omitempty"`
 	// The revision and service account of the last generation that passed its
@@ -250,3 +301,22 @@ func (s *Status) Condition(conditionType string) Condition {
 
 // RejectedConfig returns Envoy's reason for rejecting configuration, if it does.
 func (s *Status) RejectedConfig() string { return s.Condition(ConditionConfigRejected).Message }
+
+// CheckReachable says why the agent of a host, whose registration may be nil, cannot be asked for a restart or an inspection.
+func (r *WorkloadAutoRegistration) CheckReachable(host types.NamespacedName) error {
+	switch {
+	case r == nil || r.Status.ActiveAgentConnection == nil:
+		return fmt.Errorf("%s is offline: it has no link to the plane; `onboarding-plane describe %[1]s` has its last state", host)
+	case r.Status.Inspections == "":
+		return fmt.Errorf("the agent of %s is too old for that, at version %s; upgrade it", host, r.Spec.Registration.Agent.Version)
+	}
+	return nil
+}
+
+// CheckInspectable is CheckReachable for an inspection.
+func (r *WorkloadAutoRegistration) CheckInspectable(host types.NamespacedName) error {
+	if r != nil && r.Status.Inspections == InspectionsOff {
+		return fmt.Errorf("the owner of %s has turned inspection off, with inspection.enabled in the agent's configuration", host)
+	}
+	return r.CheckReachable(host)
+}

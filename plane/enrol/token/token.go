@@ -19,8 +19,10 @@ import (
 	"mesh.internal/onboarding/api/jointoken"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/api/roots"
+	"mesh.internal/onboarding/plane/audit"
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/kube"
 )
 
 // Terms are what a new token allows.
@@ -80,15 +82,18 @@ func Create(ctx context.Context, cluster client.Writer, plane authority.Advertis
 		record.Spec.AllowedRanges = append(record.Spec.AllowedRanges, allowed.Masked().String())
 	}
 	if err := cluster.Create(ctx, record); err != nil {
-		return nil, "", fmt.Errorf("cannot store the token: %w", err)
+		return nil, "", fmt.Errorf("cannot store the token: %w", kube.Explain(err, record.Namespace))
 	}
+	// A stamp cannot be verified at a creation, which a restore makes too. The token is good even if its maker may not patch it.
+	_ = audit.Stamp{Action: "token-create"}.Patch(ctx, cluster, record, func() error { return nil })
 	return record, text, nil
 }
 
 // Revoke stops a token from enrolling more hosts.
 func Revoke(ctx context.Context, cluster client.Writer, name types.NamespacedName) error {
 	record := &onboarding.JoinToken{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}}
-	if err := cluster.Patch(ctx, record, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"revoked":true}}`))); err != nil {
+	err := audit.Stamp{Action: "token-revoke"}.Patch(ctx, cluster, record, func() error { record.Spec.Revoked = true; return nil })
+	if err = kube.Explain(err, name.Namespace); err != nil {
 		return fmt.Errorf("cannot revoke token %s (see `onboarding-plane token list`): %w", name, err)
 	}
 	return nil

@@ -5,6 +5,7 @@ package logdedup
 import (
 	"context"
 	"log/slog"
+	"regexp"
 	"sync"
 	"time"
 )
@@ -15,11 +16,13 @@ const (
 	maxMessages = 256
 )
 
-// Handler passes each warning or error on once in an interval, with the number
+// Handler passes each kind of warning or error on once in an interval, with the number
 // that it held back. The libraries' other lines show only when debugging.
 type Handler struct {
 	next slog.Handler
 	seen *history
+	// controller is that of the attributes so far.
+	controller string
 }
 
 type history struct {
@@ -45,7 +48,7 @@ func (h Handler) Enabled(ctx context.Context, level slog.Level) bool {
 // Handle implements slog.Handler.
 func (h Handler) Handle(ctx context.Context, record slog.Record) error {
 	if record.Level >= slog.LevelWarn {
-		held, due := h.seen.note(record.Message, record.Time)
+		held, due := h.seen.note(h.kindOf(record), record.Time)
 		if !due {
 			return nil
 		}
@@ -57,14 +60,36 @@ func (h Handler) Handle(ctx context.Context, record slog.Record) error {
 	return h.next.Handle(ctx, record)
 }
 
+// particular matches what differs between hosts that fail for one reason: quoted names and URLs, and words with a digit.
+var particular = regexp.MustCompile(`"[^"]*"|\S*\d\S*`)
+
+// kindOf tells failures apart. controller-runtime gives them all one message.
+func (h Handler) kindOf(record slog.Record) string {
+	kind := h.controller + " " + record.Message
+	record.Attrs(func(attr slog.Attr) bool {
+		if attr.Key == "err" || attr.Key == "error" {
+			kind += " " + particular.ReplaceAllString(attr.Value.String(), "")
+		}
+		return true
+	})
+	return kind
+}
+
 // WithAttrs implements slog.Handler.
 func (h Handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return Handler{next: h.next.WithAttrs(attrs), seen: h.seen}
+	for _, attr := range attrs {
+		if attr.Key == "controller" {
+			h.controller = attr.Value.String()
+		}
+	}
+	h.next = h.next.WithAttrs(attrs)
+	return h
 }
 
 // WithGroup implements slog.Handler.
 func (h Handler) WithGroup(name string) slog.Handler {
-	return Handler{next: h.next.WithGroup(name), seen: h.seen}
+	h.next = h.next.WithGroup(name)
+	return h
 }
 
 func (h *history) note(message string, now time.Time) (held int, due bool) {

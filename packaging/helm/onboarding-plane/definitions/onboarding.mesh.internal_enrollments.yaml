@@ -16,7 +16,7 @@ spec:
   versions:
   - additionalPrinterColumns:
     - jsonPath: .spec.namespace
-      name: Namespace
+      name: Host Namespace
       type: string
     - jsonPath: .spec.host
       name: Host
@@ -174,6 +174,23 @@ spec:
                     description: Whether the cloud's API was asked. If not, only signed
                       facts are here.
                     type: boolean
+                type: object
+              clusterLabels:
+                description: The labels that were set from the cluster, and the host's
+                  own that were removed from there.
+                properties:
+                  removed:
+                    description: The keys of the host's own labels that do not count.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                  set:
+                    additionalProperties:
+                      type: string
+                    description: These win over the host's own.
+                    maxProperties: 64
+                    type: object
                 type: object
               cordonQueued:
                 description: The host is one of several to be cordoned, and waits
@@ -421,6 +438,10 @@ spec:
               publicKey:
                 description: The host's Ed25519 public key.
                 format: byte
+                type: string
+              restart:
+                description: Names the last restart of the sidecar that an operator
+                  asked for.
                 type: string
               unadmittedSince:
                 description: When policy stopped admitting the host.

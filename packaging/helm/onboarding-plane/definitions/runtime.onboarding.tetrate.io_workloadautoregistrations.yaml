@@ -435,6 +435,34 @@ spec:
               cordonQueued:
                 description: The host waits for its turn to be cordoned.
                 type: boolean
+              enrollment:
+                description: What the host's team may know of its enrollment, which
+                  is in the plane's namespace.
+                properties:
+                  clusterLabels:
+                    description: ClusterLabels are what operators have done to a host's
+                      labels from the cluster.
+                    properties:
+                      removed:
+                        description: The keys of the host's own labels that do not
+                          count.
+                        items:
+                          type: string
+                        maxItems: 64
+                        type: array
+                      set:
+                        additionalProperties:
+                          type: string
+                        description: These win over the host's own.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                  cordoned:
+                    type: boolean
+                  created:
+                    format: date-time
+                    type: string
+                type: object
               entry:
                 description: |-
                   EntryStatus is what a host's WorkloadEntry takes from neither its group nor
@@ -464,6 +492,13 @@ spec:
                     format: int32
                     type: integer
                 type: object
+              hostname:
+                description: What the host calls itself.
+                type: string
+              inspections:
+                description: Whether the host answers inspections. It is empty for
+                  an agent that knows neither those nor restarts from the cluster.
+                type: string
               lastSeen:
                 description: When a host that is not connected was last heard.
                 format: date-time
@@ -500,6 +535,8 @@ spec:
                   drainingConnections:
                     format: int32
                     type: integer
+                  failedRestart:
+                    type: string
                   onTrial:
                     description: Whether it may yet undo the running generation.
                     type: boolean
@@ -537,6 +574,12 @@ spec:
                   rejected:
                     description: The generation that it tried and undid.
                     type: string
+                  restart:
+                    description: The last restart from the cluster that the host has
+                      made, or else the one that it undid, and why.
+                    type: string
+                  restartProblem:
+                    type: string
                   running:
                     description: The generation that it runs.
                     type: string
@@ -567,6 +610,11 @@ spec:
                       traffic.
                     type: boolean
                 type: object
+              statusPort:
+                description: The port at which the sidecar serves its metrics. An
+                  older agent does not say.
+                format: int32
+                type: integer
               warnings:
                 description: What an operator should know, though it may not keep
                   the host from serving.

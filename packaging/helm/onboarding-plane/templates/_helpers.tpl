@@ -71,3 +71,22 @@ subjects:
 {{- end }}
 {{- $names | uniq | sortAlpha | toJson }}
 {{- end }}
+
+{{/* What a team may read of its hosts. A JoinToken holds only a hash. */}}
+{{- define "plane.viewerRules" -}}
+- apiGroups: [runtime.onboarding.tetrate.io]
+  resources: [workloadautoregistrations]
+  verbs: [get, list, watch]
+- apiGroups: [onboarding.mesh.internal]
+  resources: [absenthosts, jointokens, sidecarrollouts]
+  verbs: [get, list, watch]
+- apiGroups: [authorization.onboarding.tetrate.io]
+  resources: [onboardingpolicies]
+  verbs: [get, list, watch]
+- apiGroups: [networking.istio.io]
+  resources: [workloadgroups, workloadentries]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [get, list, watch]
+{{- end }}

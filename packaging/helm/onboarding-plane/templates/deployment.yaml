@@ -75,6 +75,7 @@ spec:
             {{- with .Values.clusterName }}
             - {{ print "--cluster-name=" . | quote }}
             {{- end }}
+            - --peer-address=$(POD_IP)
             - --default-mode={{ .Values.defaultMode }}
             - --package-dir=/usr/share/onboarding-plane/packages
             - --sidecar-cache=/var/cache/onboarding-plane
@@ -115,10 +116,11 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
           env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
-          {{- end }}
+            {{- end }}
           ports:
             - {name: hosts, containerPort: 15443}
             - {name: health, containerPort: 9082}

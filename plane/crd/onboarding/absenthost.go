@@ -1,0 +1,64 @@
+package onboarding
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"mesh.internal/onboarding/plane/crd/registration"
+)
+
+// AbsentHost shows a team a host that is enrolled and has no registration. The plane
+// writes it, in the host's namespace and under the host's name. Editing or deleting it changes nothing of the host.
+// +kubebuilder:object:root=true
+// +kubebuilder:printcolumn:name="Group",type=string,JSONPath=`.spec.group`
+// +kubebuilder:printcolumn:name="Cause",type=string,JSONPath=`.spec.last.cause`
+// +kubebuilder:printcolumn:name="Last Seen",type=date,JSONPath=`.spec.last.seen`
+// +kubebuilder:printcolumn:name="Evicted",type=boolean,JSONPath=`.spec.evicted`
+type AbsentHost struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec AbsentHostSpec `json:"spec"`
+}
+
+// AbsentHostList is a list of absent hosts.
+// +kubebuilder:object:root=true
+type AbsentHostList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []AbsentHost `json:"items"`
+}
+
+// AbsentHostSpec is a copy of a part of a host's enrollment, and of its last registration.
+type AbsentHostSpec struct {
+	Group      string                        `json:"group"`
+	Identity   registration.Identity         `json:"identity"`
+	Enrollment registration.EnrollmentStatus `json:"enrollment,omitempty,omitzero"`
+	Evicted    bool                          `json:"evicted,omitempty"`
+	Dismissed  bool                          `json:"dismissed,omitempty"`
+	Ephemeral  bool                          `json:"ephemeral,omitempty"`
+	Last       LastRegistration              `json:"last,omitempty,omitzero"`
+}
+
+// LastRegistration is what a registration said when it went. It is empty if no replica saw that.
+type LastRegistration struct {
+	Cause        AbsenceCause `json:"cause,omitempty"`
+	Seen         metav1.Time  `json:"seen,omitempty,omitzero"`
+	Address      string       `json:"address,omitempty"`
+	Hostname     string       `json:"hostname,omitempty"`
+	Locality     string       `json:"locality,omitempty"`
+	AgentVersion string       `json:"agentVersion,omitempty"`
+	// The labels that the host added to its group's.
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+// AbsenceCause says why a registration went.
+type AbsenceCause string
+
+// The values of AbsenceCause.
+const (
+	// AbsenceStopped means that the agent took the host out, as at a shutdown.
+	AbsenceStopped AbsenceCause = "Stopped"
+	// AbsenceLost means that the host fell silent.
+	AbsenceLost AbsenceCause = "HostLost"
+)
