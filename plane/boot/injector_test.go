@@ -281,8 +281,8 @@ func (s settings) addCommand(t *testing.T, args []string) {
 	// The injector leaves out Istio's defaults.
 	config.StatusPort, config.ProxyAdminPort = cmp.Or(config.GetStatusPort(), 15020), cmp.Or(config.GetProxyAdminPort(), 15000)
 	if matcher := config.GetProxyStatsMatcher(); matcher != nil {
-		// The agent adds the counts of rejected configuration.
-		matcher.InclusionRegexps = slices.DeleteFunc(matcher.GetInclusionRegexps(), func(text string) bool { return text == configdump.ExtraStats })
+		// The agent adds the counts of rejected configuration and of requests in flight.
+		matcher.InclusionRegexps = slices.DeleteFunc(matcher.GetInclusionRegexps(), func(text string) bool { return text == configdump.ExtraStats || text == configdump.RequestStats })
 		if proto.Size(matcher) == 0 {
 			config.ProxyStatsMatcher = nil
 		}
