@@ -14,6 +14,7 @@ description: |-
 contents:
   - {src: "${STAGE}/onboarding-agent", dst: /usr/bin/onboarding-agent, expand: true, file_info: {mode: 0755}}
   - {src: systemd/*.service, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
+  - {src: systemd/*.socket, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
   - {src: ../onboarding-ports.service, dst: /usr/lib/systemd/system/sysinit.target.wants/onboarding-ports.service, type: symlink}
   - {dst: /usr/lib/systemd/system/nftables.service.d, type: dir, file_info: {mode: 0755}}
   - {src: systemd/nftables-drop-in.conf, dst: /usr/lib/systemd/system/nftables.service.d/onboarding-agent.conf, file_info: {mode: 0644}}

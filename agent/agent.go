@@ -32,21 +32,25 @@ type Options struct {
 	Systemd bool
 	// MetricsListen is where to serve metrics, if anywhere.
 	MetricsListen string
-	// Inspect answers what operators ask of the host from the cluster.
-	Inspect link.Inspector
+	// Workload is the one that a command is about, or "" for the host.
+	Workload string
+	// Inspect returns what answers the questions that operators ask of a workload from the cluster.
+	Inspect func(workload string) link.Inspector
 	Log     *slog.Logger
 }
 
 // Load reads the configuration and the stored state that an agent would start with. It changes nothing.
 func Load(options Options) host.Setup { return host.Load(options.Dir, options.Sources) }
 
+// Client returns the way to the running agent.
+func (o Options) Client() control.Client {
+	return control.Client{Dir: string(o.Dir), Workload: o.Workload}
+}
+
 // Run keeps the host in the mesh. When ctx ends it takes the host out, unless
 // systemd is only restarting the agent.
 func Run(ctx context.Context, options Options, reloads <-chan os.Signal) error {
-	d, err := newDaemon(options)
-	if err != nil {
-		return err
-	}
+	d := newDaemon(options)
 	unlock, err := options.Dir.Lock()
 	if err != nil {
 		return err
@@ -88,10 +92,7 @@ func Run(ctx context.Context, options Options, reloads <-chan os.Signal) error {
 // Leave takes a host out of the mesh while no agent is running, and undoes what one has left.
 func Leave(ctx context.Context, options Options, keepIdentity bool) (control.Status, error) {
 	var last control.Status
-	d, err := newDaemon(options)
-	if err != nil {
-		return last, err
-	}
+	d := newDaemon(options)
 	unlock, err := options.Dir.Lock()
 	if err != nil {
 		return last, err

@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"cmp"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,12 +22,33 @@ type journal struct {
 	faults map[string]time.Time
 }
 
-func (j *journal) note(log *slog.Logger, unit service.Service, now control.Status) {
+// journals has one for each workload, or under "" that of a whole host.
+type journals map[string]*journal
+
+func (all journals) note(log *slog.Logger, unit service.Service, now control.Status) {
+	before := maps.Clone(all)
+	clear(all)
+	whole := cmp.Or(before[""], new(journal))
+	if now.Verdict != whole.last.Verdict {
+		unit.Status(now.Verdict)
+	}
+	if all[""] = whole; len(now.Workloads) == 0 {
+		whole.note(log, now)
+		return
+	}
+	whole.last = now
+	for _, each := range now.Workloads {
+		name := each.WorkloadName()
+		all[name] = cmp.Or(before[name], new(journal))
+		all[name].note(log.With("workload", name), each)
+	}
+}
+
+func (j *journal) note(log *slog.Logger, now control.Status) {
 	if now.Link.Connected && !j.last.Link.Connected {
 		log.Info("linked to the plane", "host", now.Host, "group", now.Group, "replica", now.Link.Replica)
 	}
 	if now.Verdict != j.last.Verdict {
-		unit.Status(now.Verdict)
 		cause, _ := now.Checks.Cause()
 		if cause.State != check.Broken || cause.Message != now.Verdict {
 			log.Info("the status has changed", "status", now.Verdict, "phase", now.Phase)

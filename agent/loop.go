@@ -5,26 +5,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
+	"strconv"
 	"time"
 
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/host"
 	"mesh.internal/onboarding/agent/service"
 	"mesh.internal/onboarding/agent/task"
-	"mesh.internal/onboarding/sidecar/account"
-	"mesh.internal/onboarding/sidecar/bootfiles"
-	"mesh.internal/onboarding/sidecar/runner"
 )
 
 // daemon is what outlasts a reload.
 type daemon struct {
-	options host.Options
-	service service.Service
-	orders  chan order
-	reloads <-chan os.Signal
-	publish func(control.Status)
-	journal journal
+	options  host.Options
+	service  service.Service
+	orders   chan order
+	reloads  <-chan os.Signal
+	publish  func(control.Status)
+	journals journals
 	// answers are due once the next status is out, so that whoever gave an order sees its effect.
 	answers []func()
 }
@@ -35,21 +34,13 @@ type order struct {
 	done chan error
 }
 
-func newDaemon(options Options) (*daemon, error) {
-	sidecar, err := account.Lookup(account.Sidecar)
-	d := &daemon{orders: make(chan order), options: host.Options{
+func newDaemon(options Options) *daemon {
+	_, metricsPort, _ := net.SplitHostPort(options.MetricsListen)
+	ownPort, _ := strconv.ParseUint(metricsPort, 10, 16)
+	return &daemon{orders: make(chan order), journals: journals{}, options: host.Options{
 		Version: options.Version, Dir: options.Dir, Sources: options.Sources, Address: options.Address, Log: options.Log,
-		Account: sidecar, Systemd: options.Systemd, Inspect: options.Inspect,
+		Systemd: options.Systemd, OwnPort: uint16(ownPort), Inspect: options.Inspect,
 	}}
-	var dirs []string
-	for slot := range uint8(bootfiles.Slots) {
-		dirs = append(dirs, bootfiles.SlotDir(string(options.Dir), slot))
-		d.options.Runners = append(d.options.Runners, runner.NewChild(dirs[slot], sidecar))
-	}
-	if options.Systemd {
-		d.options.Runners = runner.NewSystemd(dirs, sidecar)
-	}
-	return d, err
 }
 
 // run turns the loop for one Host, after begin, until the agent should exit or the Host has a successor, which it returns.
@@ -63,7 +54,7 @@ func (d *daemon) run(ctx context.Context, setup host.Setup, begin func(*host.Hos
 	begin(h)
 	stop, timer := ctx.Done(), time.NewTimer(time.Hour)
 	defer timer.Stop()
-	for d.turn(h); h.Successor() == nil && !h.Stopped(); d.turn(h) {
+	for d.turn(ctx, h); h.Successor() == nil && !h.Stopped(); d.turn(ctx, h) {
 		timer.Reset(h.Pause(cmp.Or(d.service.FeedInterval(), time.Minute)))
 		select {
 		case apply := <-loop.Posted():
@@ -72,10 +63,10 @@ func (d *daemon) run(ctx context.Context, setup host.Setup, begin func(*host.Hos
 			d.obey(h, o)
 		case <-d.reloads:
 			d.service.Reloading()
-			h.Reload()
+			// The status has the reason for a failure.
+			_ = h.Reload()
 			d.service.Ready()
 		case <-timer.C:
-			h.Recheck()
 		case <-stop:
 			if d.service.Restarting(context.WithoutCancel(ctx)) && !h.Leaving() {
 				d.options.Log.Info("restarting; the sidecar keeps running")
@@ -88,14 +79,18 @@ func (d *daemon) run(ctx context.Context, setup host.Setup, begin func(*host.Hos
 	return h.Successor(), nil
 }
 
-func (d *daemon) turn(h *host.Host) {
+func (d *daemon) turn(ctx context.Context, h *host.Host) {
 	if d.service.Feed(); h.Stopping() {
 		d.service.StillStopping()
 	}
-	h.Turn()
+	h.Turn(context.WithoutCancel(ctx))
 	status := h.Status()
 	d.publish(status)
-	d.journal.note(d.options.Log, d.service, status)
+	d.journals.note(d.options.Log, d.service, status)
+	// The effect of a reload is in the successor's status.
+	if h.Successor() != nil {
+		return
+	}
 	for _, answer := range d.answers {
 		answer()
 	}
@@ -110,7 +105,9 @@ func (d *daemon) obey(h *host.Host, o order) {
 	case control.Cordon, control.Uncordon:
 		answer(h.Cordon(o.Order))
 	case control.Restart:
-		answer(h.Restart())
+		answer(h.Restart(o.Workload))
+	case control.Reload:
+		answer(h.Reload())
 	default:
 		answer(fmt.Errorf("the running agent does not know %.40q; restart it", o.Verb))
 	}

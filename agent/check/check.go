@@ -14,15 +14,17 @@ type Name string
 
 // The steps.
 const (
-	Config        Name = "config"
-	Host          Name = "host"
-	Clock         Name = "clock"
-	DNS           Name = "dns"
-	Proxy         Name = "proxy"
-	TCP           Name = "tcp"
-	TLS           Name = "tls"
-	Identity      Name = "identity"
-	Admission     Name = "admission"
+	Config    Name = "config"
+	Host      Name = "host"
+	Clock     Name = "clock"
+	DNS       Name = "dns"
+	Proxy     Name = "proxy"
+	TCP       Name = "tcp"
+	TLS       Name = "tls"
+	Identity  Name = "identity"
+	Admission Name = "admission"
+	// Network is a step only for one of a host's several workloads.
+	Network       Name = "network"
 	BootConfig    Name = "boot-config"
 	SidecarBinary Name = "sidecar-binary"
 	Sidecar       Name = "sidecar"
@@ -35,7 +37,7 @@ const (
 
 // Names returns the steps in the order in which they depend on each other.
 func Names() []Name {
-	return []Name{Config, Host, Clock, DNS, Proxy, TCP, TLS, Identity, Admission, BootConfig, SidecarBinary, Sidecar, Istiod, Certificate, Capture, Probe, EntryHealth}
+	return []Name{Config, Host, Clock, DNS, Proxy, TCP, TLS, Identity, Admission, Network, BootConfig, SidecarBinary, Sidecar, Istiod, Certificate, Capture, Probe, EntryHealth}
 }
 
 // Docs is where the manual explains a step.
@@ -69,11 +71,13 @@ func (r Result) Shared() diagnosis.Check {
 // List has one result for each step, in order.
 type List []Result
 
-// NewList returns a list in which every step is skipped.
-func NewList() List {
+// NewList returns the list of a workload, or for "" of a whole host, in which every step is skipped.
+func NewList(workload string) List {
 	var list List
 	for _, name := range Names() {
-		list = append(list, Result{Name: name, State: Skipped})
+		if name != Network || workload != "" {
+			list = append(list, Result{Name: name, State: Skipped})
+		}
 	}
 	return list
 }

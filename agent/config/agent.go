@@ -180,10 +180,14 @@ func parseAgent(origin, text string) (Agent, error) {
 	for i, domain := range a.DNS.ExtraDomains {
 		d.require(dnsName.MatchString(domain), index("dns.extraDomains", i), quote(domain)+" is not a domain; write one in lower case with no wildcard, such as mesh.example.com")
 	}
-	name := a.Entry.DNSName
+	a.Entry.check(d)
+	return a, d.err
+}
+
+func (e Entry) check(d *document) {
+	name := e.DNSName
 	_, notIP := netip.ParseAddr(name)
 	d.require(name == "" || notIP != nil && len(name) <= 253 && dnsName.MatchString(name), "entry.dnsName", quote(name)+" is not a DNS name; write one in lower case, such as db-1.vms.example.com")
-	return a, d.err
 }
 
 func (s Sidecar) check(d *document) {

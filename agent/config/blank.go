@@ -20,9 +20,16 @@ type blank struct {
 // released agent does, and an upgrade must not stop a host. It leaves every other fault to Load.
 func Blanks(sources Sources) []string {
 	agent := defaultAgent()
-	return append(
+	warnings := append(
 		blanksIn(input{sources.OnboardingFile, DefaultOnboardingFile, EnvOnboarding, sources.OnboardingText}, onboardingKind, &Onboarding{}),
 		blanksIn(input{sources.AgentFile, DefaultAgentFile, EnvAgent, sources.AgentText}, agentKind, &agent)...)
+	workloads, _ := LoadWorkloads(sources)
+	for _, declared := range workloads {
+		for _, file := range sources.WorkloadFiles(declared.Name).Settings {
+			warnings = append(warnings, blanksIn(input{defaultFile: file}, workloadKind, &WorkloadConfig{})...)
+		}
+	}
+	return warnings
 }
 
 func blanksIn[T any](in input, kind string, target *T) []string {

@@ -47,12 +47,15 @@ var ErrUnconfigured = errors.New("the agent is not configured")
 type Sources struct {
 	OnboardingFile, AgentFile, JoinTokenFile, RootCertsFile string
 	OnboardingText, AgentText, JoinTokenText, RootCertsText string
+	WorkloadsDir                                            string
 }
 
 // Config is the effective configuration, with defaults filled in.
 type Config struct {
 	Onboarding Onboarding `json:"onboarding"`
 	Agent      Agent      `json:"agent"`
+	// Workloads is set only for showing a host that has several.
+	Workloads map[string]WorkloadConfig `json:"workloads,omitempty"`
 	// Token is nil when there is none.
 	Token *onboardingv1.JoinToken `json:"-"`
 	// RootCerts are the roots by which to verify the plane, if any were given.
@@ -62,16 +65,13 @@ type Config struct {
 // Load reads and checks every source. With ErrUnconfigured it still returns
 // all that it read.
 func Load(sources Sources) (Config, error) {
-	var config Config
-	var errs [4]error
-	config.Onboarding, errs[0] = load(input{sources.OnboardingFile, DefaultOnboardingFile, EnvOnboarding, sources.OnboardingText}, parseOnboarding)
-	config.Agent, errs[1] = load(input{sources.AgentFile, DefaultAgentFile, EnvAgent, sources.AgentText}, parseAgent)
-	config.Token, errs[2] = load(input{sources.JoinTokenFile, DefaultJoinTokenFile, EnvJoinToken, sources.JoinTokenText}, parseToken)
-	config.RootCerts, errs[3] = load(input{sources.RootCertsFile, DefaultRootCertsFile, EnvRootCerts, sources.RootCertsText}, parseRoots)
-	if err := errors.Join(errs[:]...); err != nil {
+	config, sharedErr := LoadShared(sources)
+	token, tokenErr := LoadToken(sources)
+	if err := errors.Join(sharedErr, tokenErr); err != nil {
 		return Config{}, err
 	}
-	err := config.Onboarding.complete(config.Token)
+	config.Token = token
+	err := config.Onboarding.complete(token)
 	return config, err
 }
 

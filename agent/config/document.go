@@ -42,7 +42,11 @@ func decodeDocument[T any](origin, text, kind string, target *T) *document {
 	}
 	// The kind comes first: in the wrong file, every other field looks misspelt.
 	d.expect(root, "kind", kind)
-	d.expect(root, "apiVersion", apiVersion)
+	if kind == workloadKind {
+		d.expect(root, "apiVersion", workloadAPIVersion)
+	} else {
+		d.expect(root, "apiVersion", apiVersion)
+	}
 	d.decode(root, "", reflect.ValueOf(target).Elem())
 	// A key with a no-break space in it parses, and then looks like a right one.
 	d.err = yamlslip.Explain(d.err, text)
@@ -139,7 +143,10 @@ func (d *document) failAt(line int, path, problem string) {
 	if path != "" {
 		problem = path + ": " + problem
 	}
-	d.err = fmt.Errorf("cannot read %s: line %d: %s", d.origin, line, problem)
+	// Settings that come from flags have no origin.
+	if d.err = errors.New(problem); d.origin != "" {
+		d.err = fmt.Errorf("cannot read %s: line %d: %s", d.origin, line, problem)
+	}
 }
 
 // quote shows a user's text in a message: escaped, short, and never a whole token.

@@ -99,12 +99,16 @@ func parseOnboarding(origin, text string) (Onboarding, error) {
 	o.Endpoint.normalise(d)
 	d.atMostOne("onboardingEndpoint.transportSecurity", "tls", "none")
 	o.Group.check(d)
-	for _, key := range slices.Sorted(maps.Keys(o.Workload.Labels)) {
-		at, value := entry("workload.labels", key), o.Workload.Labels[key]
+	checkLabels(d, "workload.labels", o.Workload.Labels)
+	return o, d.err
+}
+
+func checkLabels(d *document, path string, labels map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		at, value := entry(path, key), labels[key]
 		d.require(isLabelKey(key), at, "this is not a label key; use up to 63 letters, digits, '-', '_' and '.', after an optional prefix such as example.com/")
 		d.require(value == "" || isLabelValue(value), at, quote(value)+" is not a label value; use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end")
 	}
-	return o, d.err
 }
 
 func isLabelValue(text string) bool { return len(text) <= 63 && labelValue.MatchString(text) }

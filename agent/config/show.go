@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// JSON returns both documents as one object, with secrets hidden.
+// JSON returns the documents as one object, with secrets hidden.
 func (c Config) JSON() ([]byte, error) {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
@@ -20,7 +22,7 @@ func (c Config) JSON() ([]byte, error) {
 	return out.Bytes(), nil
 }
 
-// YAML returns the two documents one after the other, with secrets hidden.
+// YAML returns the documents one after the other, with secrets hidden.
 func (c Config) YAML() ([]byte, error) {
 	var out bytes.Buffer
 	if c.Token != nil {
@@ -29,9 +31,20 @@ func (c Config) YAML() ([]byte, error) {
 	for _, root := range c.RootCerts {
 		fmt.Fprintf(&out, "# root %q\n", root.Subject)
 	}
-	encoder := yaml.NewEncoder(&out)
+	text, err := appendYAML(out.Bytes(), c.Onboarding, c.Agent)
+	for _, name := range slices.Sorted(maps.Keys(c.Workloads)) {
+		if err == nil {
+			text, err = appendYAML(fmt.Appendf(text, "---\n# workload %s\n", name), c.Workloads[name])
+		}
+	}
+	return text, err
+}
+
+func appendYAML(text []byte, documents ...any) ([]byte, error) {
+	out := bytes.NewBuffer(text)
+	encoder := yaml.NewEncoder(out)
 	encoder.SetIndent(2)
-	for _, document := range []any{c.Onboarding, c.Agent} {
+	for _, document := range documents {
 		if err := encodeYAML(encoder, document); err != nil {
 			return nil, fmt.Errorf("cannot encode the configuration: %w", err)
 		}

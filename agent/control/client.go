@@ -14,8 +14,8 @@ import (
 // ErrNotRunning means that no agent has the state directory.
 var ErrNotRunning = errors.New("the agent is not running")
 
-// Client talks to the agent of a state directory.
-type Client struct{ Dir string }
+// Client talks to the agent of a state directory, about one of its workloads or with "" about the host.
+type Client struct{ Dir, Workload string }
 
 // Status returns the agent's status.
 func (c Client) Status(ctx context.Context) (Status, error) {
@@ -25,10 +25,10 @@ func (c Client) Status(ctx context.Context) (Status, error) {
 }
 
 // Await returns the first status for which done is true, or the last with the error.
-// It waits for an agent to appear, and outlasts its restarts.
+// It waits for an agent and the workload to appear, and outlasts its restarts.
 func (c Client) Await(ctx context.Context, done func(Status) bool) (last Status, err error) {
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		if last, err = c.Give(ctx, Order{Verb: watch}, done); !errors.Is(err, ErrNotRunning) {
+		if last, err = c.Give(ctx, Order{Verb: watch}, done); !errors.Is(err, ErrNotRunning) && !errors.Is(err, ErrNoWorkload) {
 			return last, err
 		}
 		select {
@@ -51,6 +51,7 @@ func (c Client) Give(ctx context.Context, order Order, done func(Status) bool) (
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	order.Workload = c.Workload
 	_ = json.NewEncoder(conn).Encode(order)
 	for replies := json.NewDecoder(conn); ; {
 		var r reply
@@ -62,8 +63,8 @@ func (c Client) Give(ctx context.Context, order Order, done func(Status) bool) (
 		case r.Status == nil:
 			return last, errors.New(r.Error)
 		}
-		if last = *r.Status; done(last) {
-			return last, nil
+		if last, err = r.Status.Of(c.Workload); err != nil || done(last) {
+			return last, err
 		}
 	}
 }

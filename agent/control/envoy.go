@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strings"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/configdump"
 )
@@ -20,11 +22,11 @@ func (s *Status) AskEnvoy(ctx context.Context, method, path string) (io.ReadClos
 	case s == nil || s.Sidecar.AdminPort == 0:
 		return nil, errors.New("the host has no sidecar yet; doctor says why")
 	}
-	sidecar, err := account.Lookup(account.Sidecar)
+	sidecar, err := account.Lookup(account.SidecarOf(s.WorkloadName()))
 	if err != nil {
 		return nil, err
 	}
-	response, err := configdump.NewAdmin(s.Sidecar.AdminPort, sidecar.UID).Request(ctx, method, path)
+	response, err := configdump.NewAdmin(s.Sidecar.AdminPort, sidecar.UID, netns.Of(s.WorkloadName())).Request(ctx, method, path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot ask Envoy: %w; doctor says why", err)
 	}

@@ -21,11 +21,14 @@ const (
 	Uncordon Verb = "uncordon"
 	Leave    Verb = "leave"
 	Restart  Verb = "restart"
+	Reload   Verb = "reload"
 )
 
 // Order is one line of JSON from a client.
 type Order struct {
 	Verb Verb `json:"verb"`
+	// Workload is empty for the whole host.
+	Workload string `json:"workload,omitempty"`
 	// Holder is who sets or lifts a cordon.
 	Holder       string `json:"holder,omitempty"`
 	KeepIdentity bool   `json:"keepIdentity,omitempty"`

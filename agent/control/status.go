@@ -27,6 +27,9 @@ type Status struct {
 	Sidecar       Sidecar    `json:"sidecar"`
 	Warnings      []string   `json:"warnings"`
 	Checks        check.List `json:"checks"`
+	// Workload is set in the status of one of a host's several workloads. The host's own status then sums up Workloads.
+	Workload  *Workload `json:"workload,omitempty"`
+	Workloads []Status  `json:"workloads,omitempty"`
 }
 
 // Link is the state of the link.
@@ -89,10 +92,16 @@ type Exit struct {
 
 // forGuest returns the status without what an account that cannot read the journal must not see.
 func (s *Status) forGuest() *Status {
-	if s == nil || s.Sidecar.LastExit == nil {
-		return s
+	if s == nil {
+		return nil
 	}
 	shown := *s
-	shown.Sidecar.LastExit = &Exit{At: s.Sidecar.LastExit.At, Reason: s.Sidecar.LastExit.Reason}
+	if exit := s.Sidecar.LastExit; exit != nil {
+		shown.Sidecar.LastExit = &Exit{At: exit.At, Reason: exit.Reason}
+	}
+	shown.Workloads = nil
+	for i := range s.Workloads {
+		shown.Workloads = append(shown.Workloads, *s.Workloads[i].forGuest())
+	}
 	return &shown
 }

@@ -31,8 +31,12 @@ func (r Report) WriteBundle(ctx context.Context, out io.Writer) error {
 	kernel, _ := os.ReadFile("/proc/version")
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	journal, _ := exec.CommandContext(ctx, "journalctl", "--no-pager", "--lines=2000", "--output=short-iso-precise",
-		"--unit="+systemd.AgentUnit, "--unit="+systemd.SidecarUnit).Output()
+	// The agent's log tells of every workload, and one workload's bundle may go to its team.
+	units := []string{"--unit=" + systemd.SidecarUnitOf(r.setup.Name)}
+	if r.setup.Name == "" {
+		units = append(units, "--unit=onboarding-*.service")
+	}
+	journal, _ := exec.CommandContext(ctx, "journalctl", append(units, "--no-pager", "--lines=2000", "--output=short-iso-precise")...).Output()
 	// A daemon that was given flags or variables of its own may differ.
 	settings = append([]byte("# As read with doctor's own flags and environment.\n"), settings...)
 

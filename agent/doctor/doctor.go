@@ -52,15 +52,19 @@ func (r Report) Shared() diagnosis.Report {
 // Examine goes through the steps. A running agent is the authority on those
 // that it takes, since its environment and its sandbox are not the caller's.
 func Examine(ctx context.Context, options agent.Options) Report {
-	r := Report{Checks: check.NewList(), Warnings: []string{}, Paths: []string{}, setup: agent.Load(options)}
-	status, err := control.Client{Dir: string(options.Dir)}.Status(ctx)
-	if err == nil {
+	setup, found := agent.Load(options).Of(options.Workload)
+	r := Report{Checks: check.NewList(options.Workload), Warnings: []string{}, Paths: []string{}, setup: setup}
+	status, err := options.Client().Status(ctx)
+	switch {
+	case err == nil:
 		r.status, r.Checks, r.Warnings, r.Paths = &status, status.Checks, status.Warnings, paths(status)
 		if exit := status.Sidecar.LastExit; exit != nil && exit.Reason != status.Verdict {
 			r.Warnings = append(r.Warnings, fmt.Sprintf("at %s %s; `onboarding-agent status` has its last output", exit.At.Format(time.RFC3339), exit.Reason))
 		}
 		r.reachIstiod(ctx, status.Sidecar.Istiod)
-	} else {
+	case errors.Is(err, control.ErrNoWorkload), !found && setup.Blocked == nil:
+		r.Checks.Set(check.Config, check.Broken, control.NoWorkload(options.Workload).Error(), "")
+	default:
 		r.withoutAgent(ctx, err)
 	}
 	if message, fix := inspectHost(options.Dir); message != "" && status.Serving {
@@ -68,9 +72,11 @@ func Examine(ctx context.Context, options agent.Options) Report {
 	} else if message != "" {
 		r.Checks.Set(check.Host, check.Broken, message, fix)
 	}
-	switch cause, found := r.Checks.Cause(); {
-	case found:
-		r.Verdict, r.Check, r.Fix, r.Docs = cause.Message, cause.Name, cause.Fix, cause.Name.Docs()
+	switch cause, broken := r.Checks.Cause(); {
+	case broken:
+		if r.Verdict, r.Check, r.Fix, r.Docs = cause.Message, cause.Name, cause.Fix, cause.Name.Docs(); len(status.Workloads) > 0 {
+			r.Verdict = "workload " + control.Worst(status.Workloads).WorkloadName() + ": " + r.Verdict
+		}
 	default:
 		r.Verdict, r.Healthy = status.Verdict, status.Serving
 	}
@@ -79,13 +85,17 @@ func Examine(ctx context.Context, options agent.Options) Report {
 
 func (r *Report) withoutAgent(ctx context.Context, why error) {
 	setup, list := r.setup, r.Checks
+	// The way to the plane is the same for each workload.
+	if len(setup.Workloads) > 0 {
+		setup = setup.Workloads[0]
+	}
 	if blocked := setup.Blocked; blocked != nil {
 		list.Set(blocked.Name, blocked.State, blocked.Message, blocked.Fix)
 		return
 	}
 	list.Set(check.Config, check.OK, "group "+setup.Settings.Onboarding.Group.String(), "")
 	list.Set(check.Host, check.OK, "", "")
-	client := link.NewClient(setup.Route(), link.NewTrust(setup.Settings, setup.Identity.Enrollment),
+	client := link.NewClient(setup.Route(), setup.Trust(setup.Identity.Enrollment),
 		link.Host{Key: state.NewIdentity().Key, Group: setup.Settings.Onboarding.Group})
 	skew, failure := client.Knock(ctx)
 	setup.Route().Diagnose(list, skew, failure)
@@ -137,6 +147,11 @@ func paths(status control.Status) []string {
 	if sidecar.Network != "" {
 		out = "straight within network " + sidecar.Network + ", and to another through its east-west gateway"
 		in += ", unless network " + sidecar.Network + " has a gateway"
+	}
+	if workload := status.Workload; workload != nil {
+		for _, forward := range workload.Forwards {
+			in += fmt.Sprintf(", port %d to the workload's %d", forward.HostPort, forward.Port)
+		}
 	}
 	return []string{"host to istiod: " + istiod, "host to pods: " + out, "pods to host: " + in}
 }

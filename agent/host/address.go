@@ -68,7 +68,7 @@ func (h *Host) watchMachine() {
 			}
 		})
 	}
-	source, serving := m.source, h.workload.Adopted()
+	source, serving := m.source, h.anyMember(func(m *member) bool { return m.workload.Adopted() })
 	h.tasks.Keep("notices", "", func(ctx context.Context, post task.Post) {
 		if !serving {
 			// A metadata service that does not answer must not keep the host out.
@@ -88,7 +88,7 @@ func (h *Host) watchMachine() {
 func (h *Host) takeAddresses(own []netip.Addr) {
 	const remembered = 8
 	m := &h.machine
-	moved := len(m.lost) > 0 && !h.link.connected
+	moved := len(m.lost) > 0 && !h.anyMember(func(m *member) bool { return m.link.connected })
 	for _, was := range m.own {
 		registered := slices.ContainsFunc(m.addresses, func(a *onboardingv1.Address) bool { return a.GetIp() == was.String() }) || m.behindNAT == was.String()
 		if registered && !slices.Contains(own, was) {
@@ -99,7 +99,10 @@ func (h *Host) takeAddresses(own []netip.Addr) {
 		return slices.ContainsFunc(own, func(a netip.Addr) bool { return a.String() == lost })
 	})
 	if moved {
-		h.link.redial()
+		h.connection.Retire()
+		for _, each := range h.members {
+			each.link.redial()
+		}
 	}
 	m.own, m.listed, m.listErr = own, true, nil
 	h.chooseAddresses()
@@ -126,8 +129,10 @@ func (h *Host) takeDescription(described identity.Host, err error) {
 
 // knowsItsAddress reports whether the host would keep the address that it has without its cloud's word.
 func (h *Host) knowsItsAddress() bool {
-	active := h.workload.Boot().Active
-	return active == nil || h.options.Address.IsValid() || slices.ContainsFunc(h.machine.own, func(own netip.Addr) bool { return own.String() == active.Sidecar().GetAddress() })
+	return h.options.Address.IsValid() || !h.anyMember(func(m *member) bool {
+		active := m.workload.Boot().Active
+		return active != nil && !slices.ContainsFunc(h.machine.own, func(own netip.Addr) bool { return own.String() == active.Sidecar().GetAddress() })
+	})
 }
 
 func (h *Host) chooseAddresses() {
@@ -159,15 +164,20 @@ func (m *machineState) addressProblem() error {
 	return errors.Join(address.ErrNone, m.listErr)
 }
 
-// local returns the host's own settings for its sidecar, once its addresses are known.
-func (h *Host) local() *bootfiles.Local {
+// local returns the host's own settings for a sidecar, once its addresses are known.
+func (m *member) local() *bootfiles.Local {
+	h := m.host
 	if h.machine.addresses == nil {
 		return nil
 	}
-	sidecar := h.setup.Settings.Agent.Sidecar
+	sidecar := m.setup.Settings.Agent.Sidecar
 	local := &bootfiles.Local{
 		StatusPort: sidecar.StatusPort, AdminPort: sidecar.AdminPort, ApplicationGroup: sidecar.ApplicationGroup,
 		Stdout: sidecar.Stdout.Filename, Stderr: sidecar.Stderr.Filename,
+	}
+	if m.stored != nil {
+		local.Address = m.stored.Network(m.setup.Name).Address().String()
+		return local
 	}
 	first := func(reach onboardingv1.Address_Type) string {
 		if at := slices.IndexFunc(h.machine.addresses, func(a *onboardingv1.Address) bool { return a.GetType() == reach }); at >= 0 {
@@ -178,7 +188,7 @@ func (h *Host) local() *bootfiles.Local {
 	if over := h.setup.Settings.Onboarding.Settings.ConnectedOver.AddressType(); over == onboardingv1.Address_TYPE_INTERNET &&
 		!slices.ContainsFunc(h.machine.own, func(own netip.Addr) bool { return own.String() == first(over) }) {
 		local.Address = first(onboardingv1.Address_TYPE_VPC)
-	} else if h.workload.Protective() {
+	} else if m.workload.Protective() {
 		local.Address = h.machine.behindNAT
 	}
 	return local

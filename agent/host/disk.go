@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -25,6 +24,3 @@ func (h *Host) watchDisk() {
 		}
 	})
 }
-
-// problem says why the state could not be stored now.
-func (s savedState) problem() error { return cmp.Or(s.err, s.diskErr) }

@@ -1,15 +1,15 @@
-// Package host is the agent's top level: the machine, with its key, its proof,
-// its link to the plane, its addresses, its sidecar versions and its hosts file.
+// Package host is the agent's top level: the machine, with its key, its proof, its link to
+// the plane, its addresses, its sidecar versions, and the network of each of several workloads.
 // A Host lives under one configuration. Replacing it is like restarting the
 // agent: the sidecar and the host's health stay as they are.
 package host
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"time"
 
 	"mesh.internal/onboarding/agent/check"
@@ -18,10 +18,6 @@ import (
 	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
-	"mesh.internal/onboarding/agent/workload"
-	"mesh.internal/onboarding/sidecar/account"
-	"mesh.internal/onboarding/sidecar/bootfiles"
-	"mesh.internal/onboarding/sidecar/runner"
 	"mesh.internal/onboarding/sidecar/versions"
 )
 
@@ -35,12 +31,12 @@ type Options struct {
 	Sources config.Sources
 	// Address overrides the host's own, if it is valid.
 	Address netip.Addr
-	// Account is the sidecar's, and Runners run it, one for each slot. Systemd says that they do so in a unit.
-	Account account.Account
-	Runners []runner.Runner
+	// Systemd runs each sidecar in a unit, and not as a child.
 	Systemd bool
-	// Inspect answers the plane's inspections, unless the configuration turns them off.
-	Inspect link.Inspector
+	// OwnPort is that of the agent's metrics, or 0.
+	OwnPort uint16
+	// Inspect returns what answers the plane's inspections of a workload, unless the configuration turns them off.
+	Inspect func(workload string) link.Inspector
 	Log     *slog.Logger
 }
 
@@ -48,138 +44,111 @@ type Options struct {
 type Host struct {
 	options  Options
 	setup    Setup
+	loop     *task.Loop
 	tasks    *task.Set
 	identity state.Identity
-	workload *workload.Workload
+	versions *versions.Store
+	// members has one for a whole host, or else one for each workload. It is never empty.
+	members    []*member
+	connection link.Shared
 
-	machine  machineState
-	link     linkState
-	packages packageState
-	names    namesState
-	saved    savedState
-	exit     exitState
+	machine machineState
+	routing routingState
+	saved   savedHost
+	exit    hostExit
 
 	// reloadErr says why the configuration on disk is not the one in use.
 	reloadErr error
+	rechecked time.Time
 	successor *Setup
 }
 
 // New returns a host that takes over whatever is running.
 func New(ctx context.Context, loop *task.Loop, options Options, setup Setup) (*Host, error) {
-	var running []uint8
-	for slot := range uint8(bootfiles.Slots) {
-		if alive, err := options.Runners[slot].Running(ctx); err != nil {
-			return nil, err
-		} else if alive {
-			running = append(running, slot)
-		}
-	}
 	h := &Host{
-		options: options, setup: setup, tasks: loop.NewSet(), identity: setup.Identity, reloadErr: setup.ignored,
-		packages: packageState{store: versions.NewStore(options.Dir.Versions()), binaries: map[string]workload.Binary{}},
-		names:    namesState{file: setup.boot.HostsFile},
-		saved:    savedState{identity: setup.Identity, boot: setup.boot},
-	}
-	if h.setup.Blocked == nil && setup.bootDamaged {
-		if err := options.Dir.SetBootAside(); err != nil {
-			h.setup.block(check.Host, err, "check the state directory's disk")
-		}
+		options: options, setup: setup, loop: loop, tasks: loop.NewSet(), identity: setup.Identity, reloadErr: setup.ignored,
+		versions: versions.NewStore(options.Dir.Versions()), saved: savedHost{identity: setup.Identity}, rechecked: time.Now(),
 	}
 	if h.setup.Blocked == nil {
 		if err := h.openIdentity(); err != nil {
 			h.setup.block(check.Config, err, "")
 		}
 	}
-	h.workload = workload.New(loop, workload.Options{
-		Dir: options.Dir, Settings: setup.Settings.Agent, Account: options.Account, Runners: options.Runners, Systemd: options.Systemd,
-		Blocked: h.setup.Blocked != nil, BinaryLost: h.packages.lose, Log: options.Log,
-	}, workload.Stored{Boot: setup.boot, Cordons: setup.cordons, Lost: setup.bootDamaged, Running: running})
+	each := []Setup{h.setup}
+	if len(setup.Workloads) > 0 {
+		each, h.routing.unsupported = setup.Workloads, checkSupport(ctx, options)
+	}
+	for _, one := range each {
+		m, err := h.newMember(ctx, one)
+		if err != nil {
+			return nil, err
+		}
+		h.members = append(h.members, m)
+	}
 	return h, nil
 }
 
-// Turn decides, stores and acts, in that order.
-func (h *Host) Turn() {
-	if h.setup.Blocked != nil && h.exitReason() == "" {
-		return
-	}
-	// Storing a decision can show that the disk has failed, or works again, which the decision must then know.
-	diskWorked := h.saved.problem() == nil
-	if h.decide(); diskWorked != (h.saved.problem() == nil) {
-		h.decide()
-	}
-	h.watchDisk()
-	h.watchMachine()
-	h.keepLink()
-	h.keepPackages()
-	h.workload.Act()
-	h.keepNames()
-	h.finishLeaving()
-}
+func (h *Host) anyMember(is func(*member) bool) bool { return slices.ContainsFunc(h.members, is) }
 
-// decide steps the workload, and stores the outcome.
-func (h *Host) decide() {
-	var diskProblem string
-	if err := h.saved.problem(); err != nil {
-		diskProblem = err.Error()
+// Turn decides, stores and acts, in that order.
+func (h *Host) Turn(ctx context.Context) {
+	h.recheck(ctx)
+	for _, m := range h.members {
+		m.turn()
 	}
-	h.workload.Decide(workload.Host{
-		Exit: h.exitReason(), Leaving: h.Leaving() || h.exit.left, InService: h.machine.inService, DiskProblem: diskProblem, LostAddresses: h.machine.lost,
-		JoinedDefaults: cmp.Or(h.identity.Enrollment, &state.Enrollment{}).Defaults, Local: h.local(), Binaries: h.packages.binaries, Link: h.link.forWorkload(),
-	})
-	h.planNames()
-	h.save()
+	if h.anyMember((*member).active) {
+		h.watchDisk()
+		h.watchMachine()
+		h.prunePackages()
+	}
+	h.keepRouting()
+	h.finishLeaving()
 }
 
 // Pause returns how long the loop may wait before the next turn, up to a limit.
 func (h *Host) Pause(limit time.Duration) time.Duration {
-	if h.setup.Blocked != nil || h.saved.err != nil {
-		limit = min(limit, recheckInterval)
-	}
-	if wake := h.workload.Wake(); !wake.IsZero() {
-		limit = min(limit, time.Until(wake))
+	for _, m := range h.members {
+		if m.setup.Blocked != nil || m.saveErr() != nil || m.lingers() {
+			limit = min(limit, recheckInterval)
+		}
+		if wake := m.workload.Wake(); !wake.IsZero() {
+			limit = min(limit, time.Until(wake))
+		}
 	}
 	return limit
 }
 
+// chosen returns the members that an order is for.
+func (h *Host) chosen(workload string) ([]*member, error) {
+	if workload == "" {
+		return h.members, nil
+	}
+	if at := slices.IndexFunc(h.members, func(m *member) bool { return m.setup.Name == workload }); at >= 0 {
+		return h.members[at : at+1], nil
+	}
+	return nil, control.NoWorkload(workload)
+}
+
 // Cordon obeys an order to cordon or uncordon.
-func (h *Host) Cordon(order control.Order) error { return h.workload.Cordon(order) }
-
-// Restart obeys an order to replace the sidecar.
-func (h *Host) Restart() error { return h.workload.Restart() }
-
-// Successor returns the setup of the Host that should replace this one, or nil.
-func (h *Host) Successor() *Setup { return h.successor }
-
-func (h *Host) load() Setup { return Load(h.options.Dir, h.options.Sources) }
-
-// Reload makes way for the configuration on disk, unless it is broken.
-func (h *Host) Reload() {
-	switch next := h.load(); {
-	case h.saved.err != nil:
-		h.reloadErr = errors.New("the configuration was not reloaded, since the state cannot be stored")
-	case next.Blocked != nil && h.setup.Blocked == nil && !h.exit.left:
-		h.reloadErr = errors.New("the old configuration stays in use: " + next.Blocked.Message)
-	default:
-		h.options.Log.Info("reloading the configuration")
-		h.makeWayFor(next)
+func (h *Host) Cordon(order control.Order) error {
+	members, err := h.chosen(order.Workload)
+	for _, m := range members {
+		// A workload that has never been stored has no directory, and gets no traffic.
+		if m.setup.Name == "" || m.saved.workload != nil {
+			err = errors.Join(err, m.workload.Cordon(order))
+		}
 	}
+	return err
 }
 
-// Recheck makes way for the files on disk, if they blocked the host and have been mended.
-func (h *Host) Recheck() {
-	if h.setup.Blocked == nil {
-		return
+// Restart obeys an order to replace a sidecar.
+func (h *Host) Restart(workload string) error {
+	members, err := h.chosen(workload)
+	switch {
+	case err != nil:
+		return err
+	case members[0].setup.Name != workload:
+		return errors.New("the host has several workloads; name one with --workload")
 	}
-	if next := h.load(); next.Blocked != nil {
-		h.setup.Blocked = next.Blocked
-	} else if h.exitReason() == "" {
-		h.makeWayFor(next)
-	}
-}
-
-// makeWayFor does nothing on a host that is on its way out.
-func (h *Host) makeWayFor(next Setup) {
-	if !h.exit.stopping && !h.Leaving() {
-		h.successor = &next
-	}
+	return members[0].workload.Restart()
 }

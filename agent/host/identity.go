@@ -21,12 +21,17 @@ func (h *Host) openIdentity() error {
 	return err
 }
 
-// byToken reports whether a join token vouches for the host, or has done.
-func (h *Host) byToken() bool {
-	if enrollment := h.identity.Enrollment; enrollment != nil {
-		return enrollment.Token != ""
+// byToken reports whether a join token vouches for the member, or has done.
+func (m *member) byToken() bool {
+	if m.enrollment != nil {
+		return m.enrollment.Token != ""
 	}
-	return h.setup.Settings.Token != nil
+	return m.setup.Settings.Token != nil
+}
+
+// byToken reports whether nothing on the host needs its cloud's proof.
+func (h *Host) byToken() bool {
+	return !h.anyMember(func(m *member) bool { return !m.byToken() && m.setup.Settings.Onboarding.Group != config.Group{} })
 }
 
 // identityConfig is the part of an identity's configuration that comes from the

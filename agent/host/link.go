@@ -55,37 +55,40 @@ func (l *linkState) redial() {
 	l.reports.LinkEnded()
 }
 
-func (h *Host) keepLink() {
-	l, settings := &h.link, h.setup.Settings
+func (m *member) keepLink() {
+	l, settings := &m.link, m.setup.Settings
 	// A key that is not stored yet could spend a token and then be lost.
-	if h.setup.Blocked != nil || h.exit.left || !bytes.Equal(h.saved.identity.Key, h.identity.Key) {
+	if m.setup.Blocked != nil || m.exit.left || !bytes.Equal(m.host.saved.identity.Key, m.host.identity.Key) {
 		return
 	}
-	if !bytes.Equal(l.key, h.identity.Key) {
-		l.key, l.reports = h.identity.Key, lifecycle.Reports{}
+	if !bytes.Equal(l.key, m.host.identity.Key) {
+		l.key, l.reports = m.host.identity.Key, lifecycle.Reports{}
 		l.clients++
-		host := link.Host{Key: h.identity.Key, Group: settings.Onboarding.Group, Instance: h.options.Dir.Instance(), Machine: identity.Machine("")}
-		if settings.Agent.Inspection.Enabled {
-			host.Inspect = h.options.Inspect
+		host := link.Host{Key: m.host.identity.Key, Group: settings.Onboarding.Group, Instance: m.host.options.Dir.Instance(), Machine: identity.Machine("")}
+		if m.setup.Name != "" {
+			host.Workload, host.Shared = m.setup.Name, &m.host.connection
 		}
-		l.client = link.NewClient(h.setup.Route(), link.NewTrust(settings, h.identity.Enrollment), host)
+		if inspect := m.host.options.Inspect; settings.Agent.Inspection.Enabled && inspect != nil {
+			host.Inspect = inspect(m.setup.Name)
+		}
+		l.client = link.NewClient(m.setup.Route(), m.setup.Trust(m.enrollment), host)
 	}
-	enrolled := h.identity.Enrollment != nil
-	if h.machine.addresses == nil || !h.machine.inService || !enrolled && h.exitReason() != "" && l.reports.Last == nil {
+	enrolled := m.enrollment != nil
+	if m.host.machine.addresses == nil || !m.host.machine.inService || !enrolled && m.exitReason() != "" && l.reports.Last == nil {
 		return
 	}
-	h.report()
-	client, evidence := l.client, h.evidence()
-	h.tasks.Keep(linkTask, fmt.Sprint(l.clients, l.redials), func(ctx context.Context, post task.Post) {
-		client.Hold(ctx, enrolled, evidence, func(event link.Event) { post(func() { h.hear(event) }) })
+	m.report()
+	client, evidence := l.client, m.evidence()
+	m.tasks.Keep(linkTask, fmt.Sprint(l.clients, l.redials), func(ctx context.Context, post task.Post) {
+		client.Hold(ctx, enrolled, evidence, func(event link.Event) { post(func() { m.hear(event) }) })
 	})
 }
 
-func (h *Host) evidence() link.Evidence {
-	if !h.byToken() {
-		return h.machine.source.Evidence
+func (m *member) evidence() link.Evidence {
+	if !m.byToken() {
+		return m.host.machine.source.Evidence
 	}
-	token := h.setup.Settings.Token
+	token := m.setup.Settings.Token
 	return func(context.Context, string, onboardingv1.Digest, int) (*onboardingv1.Evidence, error) {
 		if token == nil {
 			return nil, nil
@@ -97,52 +100,53 @@ func (h *Host) evidence() link.Evidence {
 	}
 }
 
-func (h *Host) hear(event link.Event) {
-	l, message := &h.link, event.Message
+func (m *member) hear(event link.Event) {
+	l, message := &m.link, event.Message
 	l.skew = event.Skew
 	switch {
 	case event.Failure != nil:
-		h.lose(event.Failure)
+		m.lose(event.Failure)
 	case message.GetWelcome() != nil:
-		h.welcome(message.GetWelcome(), event.Roots)
+		m.welcome(message.GetWelcome(), event.Roots)
 	case message.GetBootConfig() != nil:
-		h.workload.TakeOffer(message.GetBootConfig())
+		m.workload.TakeOffer(message.GetBootConfig())
 	case message.GetMeshToken() != nil:
-		h.workload.TakeToken(message.GetMeshToken())
+		m.workload.TakeToken(message.GetMeshToken())
 	case message.GetStanding() != nil:
 		l.reports.Hear(message.GetStanding())
 		l.failure = nil
 	}
 }
 
-func (h *Host) lose(failure *link.Failure) {
-	l := &h.link
+func (m *member) lose(failure *link.Failure) {
+	l := &m.link
 	l.connected, l.failure = false, failure
 	l.failures++
 	l.reports.LinkEnded()
 	if failure.Bars() {
 		l.barred = failure.Message
-		h.workload.DropOffer()
+		m.workload.DropOffer()
 	}
-	if failure.Transient() || h.saved.err != nil {
+	if failure.Transient() || m.saveErr() != nil {
 		return
 	}
 	// A new token or new roots need no reload.
-	if next := h.load(); next.Blocked == nil && !next.sameCredentials(h.setup) {
-		h.makeWayFor(next)
+	next := m.host.load()
+	if own, found := next.Of(m.setup.Name); found && own.Blocked == nil && !own.sameCredentials(m.setup) {
+		m.host.makeWayFor(next)
 	}
 }
 
-func (h *Host) welcome(welcome *onboardingv1.Welcome, planeRoots []byte) {
-	l, settings := &h.link, h.setup.Settings
+func (m *member) welcome(welcome *onboardingv1.Welcome, planeRoots []byte) {
+	l, settings := &m.link, m.setup.Settings
 	l.connected, l.replica, l.barred, l.failure = true, welcome.GetReplica(), "", nil
-	enrollment := *cmp.Or(h.identity.Enrollment, &state.Enrollment{Defaults: onboardingv1.CurrentDefaults})
-	if h.byToken() {
+	enrollment := *cmp.Or(m.enrollment, &state.Enrollment{Defaults: onboardingv1.CurrentDefaults})
+	if m.byToken() {
 		enrollment.Token = cmp.Or(settings.Token.GetId(), enrollment.Token)
 	}
 	if planeRoots != nil {
 		enrollment.PlaneRoots = string(planeRoots)
 	}
 	enrollment.Host, enrollment.Endpoint, enrollment.Group = welcome.GetHostName(), settings.Onboarding.Endpoint.Address(), settings.Onboarding.Group
-	h.identity.Enrollment = &enrollment
+	m.enrollment = &enrollment
 }

@@ -6,6 +6,8 @@ import (
 	"net"
 	"strings"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/hostsfile"
@@ -24,12 +26,12 @@ type namesState struct {
 }
 
 // planNames takes out names that are no longer wanted, and notes where names are about to be put.
-func (h *Host) planNames() {
-	n, mode, dns := &h.names, h.workload.Config().GetSidecar().GetMode(), h.setup.Settings.Agent.DNS
+func (m *member) planNames() {
+	n, mode, dns := &m.names, m.workload.Config().GetSidecar().GetMode(), m.setup.Settings.Agent.DNS
 	switch {
-	case h.workload.Stopped():
+	case m.workload.Stopped():
 		n.wanted = ""
-	case h.setup.Blocked != nil || mode == onboardingv1.Mode_MODE_UNSPECIFIED:
+	case m.setup.Blocked != nil || mode == onboardingv1.Mode_MODE_UNSPECIFIED:
 		return
 	case dns.Enabled && mode != onboardingv1.Mode_MODE_PROXYLESS:
 		n.wanted = dns.HostsFile
@@ -37,7 +39,7 @@ func (h *Host) planNames() {
 		n.wanted = ""
 	}
 	if n.removeErr = nil; n.file != "" && n.file != n.wanted {
-		h.tasks.Await(namesTask)
+		m.tasks.Await(namesTask)
 		if n.removeErr, n.err, n.warnings = hostsfile.Remove(n.file), nil, nil; n.removeErr == nil {
 			n.file = ""
 		}
@@ -47,20 +49,20 @@ func (h *Host) planNames() {
 	}
 }
 
-func (h *Host) keepNames() {
-	n, active := &h.names, h.workload.Boot().Active
-	if n.wanted == "" || n.wanted != n.file || !h.workload.WasReady() {
-		h.tasks.End(namesTask)
+func (m *member) keepNames() {
+	n, active := &m.names, m.workload.Boot().Active
+	if n.wanted == "" || n.wanted != n.file || !m.workload.WasReady() {
+		m.tasks.End(namesTask)
 		n.awaited = n.wanted != "" && n.wanted == n.file
 		return
 	}
 	options := hostsfile.Options{
 		Path: n.file, StatusPort: active.Placed().StatusPort, Explicit: active.Sidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT,
-		ClusterDomain: active.Sidecar().GetClusterDomain(), ExtraDomains: h.setup.Settings.Agent.DNS.ExtraDomains,
+		ClusterDomain: active.Sidecar().GetClusterDomain(), ExtraDomains: m.setup.Settings.Agent.DNS.ExtraDomains,
 		AdminPort: active.Placed().AdminPort, ShortNames: active.Config.GetShortNames(),
-		Protective: h.workload.Protective(), Allocated: h.workload.CapturesDNS(), Spared: h.ownNames(), UID: h.options.Account.UID,
+		Protective: m.workload.Protective(), Allocated: m.workload.CapturesDNS(), Spared: m.ownNames(), UID: m.account.UID, Network: netns.Of(m.setup.Name),
 	}
-	h.tasks.Keep(namesTask, fmt.Sprint(options), func(ctx context.Context, post task.Post) {
+	m.tasks.Keep(namesTask, fmt.Sprint(options), func(ctx context.Context, post task.Post) {
 		hostsfile.Keep(ctx, options, func(warnings []string, err error) {
 			post(func() { n.warnings, n.err, n.awaited = warnings, err, false })
 		})
@@ -68,10 +70,10 @@ func (h *Host) keepNames() {
 }
 
 // ownNames returns the names by which the agent and the sidecar reach the cluster. They must never depend on the sidecar.
-func (h *Host) ownNames() []string {
-	istiod, _, _ := net.SplitHostPort(h.workload.Config().GetSidecar().GetIstiodAddress())
-	names := []string{h.setup.Settings.Onboarding.Endpoint.Host, istiod, h.workload.Config().GetInjection().GetTunneledCa()}
-	if proxy, _ := h.setup.Route().Proxy(); proxy != nil {
+func (m *member) ownNames() []string {
+	istiod, _, _ := net.SplitHostPort(m.workload.Config().GetSidecar().GetIstiodAddress())
+	names := []string{m.setup.Settings.Onboarding.Endpoint.Host, istiod, m.workload.Config().GetInjection().GetTunneledCa()}
+	if proxy, _ := m.setup.Route().Proxy(); proxy != nil {
 		names = append(names, proxy.Hostname())
 	}
 	for i, name := range names {

@@ -32,9 +32,9 @@ func isOwn(ip netip.Addr) bool {
 	return !errors.Is(err, syscall.EADDRNOTAVAIL)
 }
 
-func (h *Host) addressWarnings() []string {
-	if local := h.local(); h.machine.behindNAT == "" || local == nil || local.Address != "" {
+func (m *member) addressWarnings() []string {
+	if local := m.local(); m.host.machine.behindNAT == "" || local == nil || local.Address != "" {
 		return nil
 	}
-	return []string{fmt.Sprintf("%s is not an address of this host, so probes of it may fail; behind NAT, set connectedOver: INTERNET", h.options.Address)}
+	return []string{fmt.Sprintf("%s is not an address of this host, so probes of it may fail; behind NAT, set connectedOver: INTERNET", m.host.options.Address)}
 }

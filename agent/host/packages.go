@@ -23,41 +23,51 @@ const (
 	pruneTask   = "prune"
 )
 
-// packageState is the sidecar versions on the disk.
-type packageState struct {
-	store *versions.Store
-	// binaries holds the outcome of getting each package, by its digest.
-	binaries map[string]workload.Binary
-}
-
-// lose has a package fetched again.
-func (p *packageState) lose(digest string) {
-	if binary, known := p.binaries[digest]; known {
+// loseBinary has a package fetched again.
+func (m *member) loseBinary(digest string) {
+	if binary, known := m.binaries[digest]; known {
 		binary.OnDisk = false
-		p.binaries[digest] = binary
+		m.binaries[digest] = binary
 	}
 }
 
-// keepPackages gets the sidecar in use and the one on offer, and removes those that are no longer needed.
-func (h *Host) keepPackages() {
-	if h.setup.Blocked != nil || h.workload.Stopped() {
-		h.tasks.End(inUseTask, offeredTask, pruneTask)
+// keepPackages gets the sidecar in use and the one on offer.
+func (m *member) keepPackages() {
+	if m.setup.Blocked != nil || m.workload.Stopped() {
+		m.tasks.End(inUseTask, offeredTask)
 		return
 	}
-	needs := h.workload.Packages()
-	h.fetch(inUseTask, needs.InUse, needs.NeedsInUse, nil)
-	h.fetch(offeredTask, needs.Offered, needs.NeedsOffered, &trial{withEnvoy: needs.OffersEnvoy})
-	if !needs.Settled || h.saved.err != nil {
+	needs := m.workload.Packages()
+	m.fetch(inUseTask, needs.InUse, needs.NeedsInUse, nil)
+	m.fetch(offeredTask, needs.Offered, needs.NeedsOffered, &trial{withEnvoy: needs.OffersEnvoy})
+}
+
+// prunePackages removes the sidecars that no workload needs any more.
+func (h *Host) prunePackages() {
+	var keep []*onboardingv1.Package
+	var digests []string
+	settled := false
+	for _, m := range h.members {
+		// A state that cannot be read or written may name any package.
+		if m.setup.Blocked != nil && m.setup.stored != nil || m.saveErr() != nil {
+			return
+		}
+		needs := m.workload.Packages()
+		settled = settled || needs.Settled && m.setup.Blocked == nil && !m.workload.Stopped()
+		keep = append(keep, needs.InUse, needs.Before, needs.Offered)
+		digests = append(digests, needs.InUse.GetSha256(), needs.Before.GetSha256(), needs.Offered.GetSha256())
+	}
+	if !settled {
 		return
 	}
-	keep := []*onboardingv1.Package{needs.InUse, needs.Before, needs.Offered}
-	digests := []string{needs.InUse.GetSha256(), needs.Before.GetSha256(), needs.Offered.GetSha256()}
 	h.tasks.Keep(pruneTask, fmt.Sprintf("%q", digests), func(_ context.Context, post task.Post) {
-		if err := h.packages.store.Prune(keep...); err != nil {
+		if err := h.versions.Prune(keep...); err != nil {
 			h.options.Log.Warn("cannot remove old sidecars", "error", err)
 		}
 		post(func() {
-			maps.DeleteFunc(h.packages.binaries, func(digest string, _ workload.Binary) bool { return !slices.Contains(digests, digest) })
+			for _, m := range h.members {
+				maps.DeleteFunc(m.binaries, func(digest string, _ workload.Binary) bool { return !slices.Contains(digests, digest) })
+			}
 		})
 	})
 }
@@ -65,14 +75,14 @@ func (h *Host) keepPackages() {
 // trial is how to try a sidecar that the host has never run.
 type trial struct{ withEnvoy bool }
 
-func (h *Host) fetch(name string, pkg *onboardingv1.Package, wanted bool, try *trial) {
+func (m *member) fetch(name string, pkg *onboardingv1.Package, wanted bool, try *trial) {
 	digest := pkg.GetSha256()
-	if h.packages.binaries[digest].OnDisk || !wanted {
-		h.tasks.End(name)
+	if m.binaries[digest].OnDisk || !wanted {
+		m.tasks.End(name)
 		return
 	}
-	source := packageSource{store: h.packages.store, installRoot: h.setup.Settings.Agent.Sidecar.InstallRoot, client: h.link.client}
-	h.tasks.Keep(name, fmt.Sprint(digest, h.link.clients, try), func(ctx context.Context, post task.Post) {
+	source := packageSource{store: m.host.versions, installRoot: m.setup.Settings.Agent.Sidecar.InstallRoot, client: m.link.client}
+	m.tasks.Keep(name, fmt.Sprint(digest, m.link.clients, try), func(ctx context.Context, post task.Post) {
 		task.Retry(ctx, 15*time.Second, func() error {
 			binary, err := source.get(ctx, pkg)
 			if err == nil && try != nil {
@@ -82,7 +92,7 @@ func (h *Host) fetch(name string, pkg *onboardingv1.Package, wanted bool, try *t
 			if err != nil {
 				outcome.Problem = err.Error()
 			}
-			post(func() { h.packages.binaries[digest] = outcome })
+			post(func() { m.binaries[digest] = outcome })
 			if errors.Is(err, versions.ErrBadPackage) {
 				return nil
 			}

@@ -9,30 +9,36 @@ import (
 )
 
 // report sends the host's state, if it has changed.
-func (h *Host) report() {
-	if now := h.currentState(); h.link.reports.Next(now) {
-		h.link.client.Report(now)
+func (m *member) report() {
+	if now := m.currentState(); m.link.reports.Next(now) {
+		m.link.client.Report(now)
 	}
 }
 
-func (h *Host) currentState() *onboardingv1.HostState {
-	onboarding, agent := h.setup.Settings.Onboarding, h.setup.Settings.Agent
+func (m *member) currentState() *onboardingv1.HostState {
+	onboarding, agent := m.setup.Settings.Onboarding, m.setup.Settings.Agent
 	now := &onboardingv1.HostState{
-		AgentVersion: h.options.Version, Architecture: runtime.GOARCH,
-		Addresses: h.machine.addresses, ConnectedOver: onboarding.Settings.ConnectedOver.AddressType(),
+		AgentVersion: m.host.options.Version, Architecture: runtime.GOARCH,
+		Addresses: m.host.machine.addresses, ConnectedOver: onboarding.Settings.ConnectedOver.AddressType(),
 		Labels: onboarding.Workload.Labels, Revision: agent.Sidecar.Istio.Revision,
-		Locality: cmp.Or(agent.Host.Locality, h.machine.described.Locality),
+		Locality: cmp.Or(agent.Host.Locality, m.host.machine.described.Locality),
 		Weight:   uint32(agent.Entry.Weight), DnsName: agent.Entry.DNSName,
-		Leaving: h.workload.Stopped() && h.link.barred == "",
+		Leaving: m.workload.Stopped() && m.link.barred == "",
 	}
-	now.Hostname, now.StatusPort, now.Inspections = h.machine.hostname, uint32(agent.Sidecar.StatusPort), onboardingv1.HostState_INSPECTIONS_OFF
+	now.Hostname, now.StatusPort, now.Inspections = m.host.machine.hostname, uint32(agent.Sidecar.StatusPort), onboardingv1.HostState_INSPECTIONS_OFF
 	if agent.Inspection.Enabled {
 		now.Inspections = onboardingv1.HostState_INSPECTIONS_ON
 	}
-	now.Forget = now.GetLeaving() && h.forgetting()
-	if enrollment := h.saved.identity.Enrollment; enrollment != nil {
+	if stored := m.stored; stored != nil {
+		now.StatusPort, now.HostPorts = uint32(m.statusForward().HostPort), map[string]uint32{}
+		for name, port := range stored.Settings.HostPorts {
+			now.HostPorts[name] = uint32(port)
+		}
+	}
+	now.Forget = now.GetLeaving() && m.forgetting()
+	if enrollment := m.saved.enrollment; enrollment != nil {
 		now.PlaneRoots = roots.Fingerprints([]byte(enrollment.PlaneRoots))
 	}
-	h.workload.Report(now)
+	m.workload.Report(now)
 	return now
 }

@@ -7,35 +7,62 @@ import (
 	"mesh.internal/onboarding/agent/state"
 )
 
-// savedState is what was last stored, and why what is newer is not.
-type savedState struct {
+// savedHost is what was last stored of the host, and why what is newer is not.
+type savedHost struct {
 	identity state.Identity
-	boot     state.Boot
 	err      error
 	// diskErr says why a write would fail.
 	diskErr error
 }
 
+// savedMember is the same for one member.
+type savedMember struct {
+	enrollment *state.Enrollment
+	workload   *state.Workload
+	boot       state.Boot
+	err        error
+}
+
 // save stores what has changed. A failure stops nothing that is running, and is tried again at each turn.
-func (h *Host) save() {
-	if h.setup.Blocked != nil || h.exit.left {
+func (m *member) save() {
+	if m.exit.left || !m.keepsNetwork() && m.setup.Blocked != nil {
 		return
 	}
-	var identityErr, bootErr error
-	if !reflect.DeepEqual(h.identity, h.saved.identity) {
-		if identityErr = h.options.Dir.SaveIdentity(h.identity); identityErr == nil {
+	h := m.host
+	var workloadErr, bootErr error
+	if m.stored == nil {
+		h.identity.Enrollment = m.enrollment
+	} else if m.stored.Enrollment = m.enrollment; !reflect.DeepEqual(m.stored, m.saved.workload) {
+		if workloadErr = h.options.Dir.SaveWorkload(m.setup.Name, *m.stored); workloadErr == nil {
+			m.saved.workload, m.saved.enrollment = new(*m.stored), m.enrollment
+		}
+	}
+	if h.saveIdentity(); m.stored == nil {
+		m.saved.enrollment = h.saved.identity.Enrollment
+	}
+	boot := m.workload.Boot()
+	boot.Group, boot.HostsFile = m.setup.Settings.Onboarding.Group, m.names.file
+	if worthSaving(boot, m.saved.boot) {
+		if bootErr = m.dir.SaveBoot(boot); bootErr == nil {
+			m.saved.boot = boot
+		}
+	}
+	m.saved.err = cmp.Or(workloadErr, bootErr)
+}
+
+func (h *Host) saveIdentity() {
+	if h.saved.err = nil; !reflect.DeepEqual(h.identity, h.saved.identity) {
+		if h.saved.err = h.options.Dir.SaveIdentity(h.identity); h.saved.err == nil {
 			h.saved.identity = h.identity
 		}
 	}
-	boot := h.workload.Boot()
-	boot.Group, boot.HostsFile = h.setup.Settings.Onboarding.Group, h.names.file
-	if worthSaving(boot, h.saved.boot) {
-		if bootErr = h.options.Dir.SaveBoot(boot); bootErr == nil {
-			h.saved.boot = boot
-		}
-	}
-	h.saved.err = cmp.Or(identityErr, bootErr)
 }
+
+// saveErr says why the last write failed.
+func (m *member) saveErr() error { return cmp.Or(m.host.saved.err, m.saved.err) }
+
+// diskProblem says why the state could not be stored now.
+func (m *member) diskProblem() error { return cmp.Or(m.saveErr(), m.host.saved.diskErr) }
 
 // worthSaving spares a first join the writes of its group and its tokens, which are of no use without a sidecar.
 func worthSaving(now, saved state.Boot) bool {

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -10,15 +11,19 @@ import (
 
 	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/config"
+	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/sidecar/capture"
 )
 
-// Setup is the configuration and the stored state with which a Host starts.
+// Setup is the configuration and the stored state with which a Host starts, or one of its several workloads.
 type Setup struct {
-	Settings config.Config
-	Identity state.Identity
+	// Name is empty but for such a workload, and Workloads is empty for a whole host.
+	Name      string
+	Workloads []Setup
+	Settings  config.Config
+	Identity  state.Identity
 	// Blocked, if set, is why the agent must leave the host as it is.
 	Blocked *check.Result
 
@@ -28,29 +33,68 @@ type Setup struct {
 	bootDamaged bool
 	// ignored says why the configuration's group is not the one in use.
 	ignored error
+	// stored is nil for a workload that is new, and declared for one whose file has gone.
+	stored   *state.Workload
+	declared *config.WorkloadConfig
+	// neighbour is the enrollment of another workload, which knows the plane.
+	neighbour *state.Enrollment
 }
 
-// Load reads what a Host would start with. It changes nothing.
+// Load reads what a Host would start with. It changes nothing. A host keeps the form in which it has joined, whatever its files say.
 func Load(dir state.Dir, sources config.Sources) Setup {
+	whole := loadWhole(dir, sources)
+	declared, declaredErr := config.LoadWorkloads(sources)
+	stored, storedErr := dir.WorkloadNames()
+	switch {
+	case len(stored) > 0:
+	case len(declared) == 0 && declaredErr == nil && storedErr == nil:
+		return whole
+	case whole.Identity.Enrollment != nil || whole.boot.Active != nil:
+		whole.ignored = cmp.Or(whole.ignored, declaredErr, storedErr, ErrJoinedWhole)
+		return whole
+	}
+	return loadSeveral(dir, sources, workloadList{declared, stored, declaredErr, storedErr})
+}
+
+func loadWhole(dir state.Dir, sources config.Sources) Setup {
 	var s Setup
-	var identityErr, bootErr, cordonsErr, configErr error
+	var identityErr, configErr error
 	s.Identity, identityErr = dir.Identity()
+	if s.Settings, configErr = s.Identity.Config(sources); configErr == nil {
+		s.keepGroup()
+		configErr = checkAccounts(s.Settings)
+	}
+	s.blockFor(errors.Join(identityErr, s.loadBoot(dir)), configErr)
+	return s
+}
+
+func (s *Setup) loadBoot(dir state.Dir) error {
+	var bootErr, cordonsErr error
 	s.boot, bootErr = dir.Boot()
 	s.cordons, cordonsErr = dir.Cordons()
 	if s.bootDamaged = errors.Is(bootErr, state.ErrDamaged); s.bootDamaged {
 		bootErr = nil
 	}
-	s.Settings, configErr = s.Identity.Config(sources)
-	if enrollment, onboarding := s.Identity.Enrollment, &s.Settings.Onboarding; configErr == nil && enrollment != nil && onboarding.Group != enrollment.Group {
-		s.ignored = fmt.Errorf("the configuration names group %s, but the host has joined %s and stays there; to move it, run `onboarding-agent leave` first",
-			onboarding.Group, enrollment.Group)
+	return errors.Join(bootErr, cordonsErr)
+}
+
+// keepGroup leaves an enrolled host in the group that it has joined.
+func (s *Setup) keepGroup() {
+	if enrollment, onboarding := s.Identity.Enrollment, &s.Settings.Onboarding; enrollment != nil && onboarding.Group != enrollment.Group {
+		s.ignored = fmt.Errorf("the configuration names group %s, but the host has joined %s and stays there; to move it, run `onboarding-agent leave%s` first",
+			onboarding.Group, enrollment.Group, control.Flag(s.Name))
 		onboarding.Group, s.Settings.Token = enrollment.Group, nil
 	}
-	if configErr == nil {
-		// Only this host can say whether the accounts that it names exist.
-		_, configErr = capture.NewRules(nil, capture.Host{Settings: s.Settings.Agent.Capture.Rules()})
-	}
-	switch err := errors.Join(identityErr, bootErr, cordonsErr); {
+}
+
+// checkAccounts is here because only this host can say whether the accounts that its settings name exist.
+func checkAccounts(settings config.Config) error {
+	_, err := capture.NewRules(nil, capture.Host{Settings: settings.Agent.Capture.Rules()})
+	return err
+}
+
+func (s *Setup) blockFor(err, configErr error) {
+	switch {
 	case errors.Is(err, state.ErrNewer):
 		s.block(check.Host, err, "install that agent again; the file has been left as it is")
 	case errors.Is(err, state.ErrDamaged):
@@ -60,7 +104,6 @@ func Load(dir state.Dir, sources config.Sources) Setup {
 	case configErr != nil:
 		s.block(check.Config, configErr, "")
 	}
-	return s
 }
 
 func (s *Setup) block(name check.Name, err error, fix string) {
@@ -75,4 +118,20 @@ func (s Setup) sameCredentials(other Setup) bool {
 // Route is the way from this host to its plane.
 func (s Setup) Route() link.Route {
 	return link.Route{Endpoint: s.Settings.Onboarding.Endpoint, Dialer: capture.Dialer()}
+}
+
+// Trust is what the plane's certificate must chain to, given an enrollment that may be nil.
+func (s Setup) Trust(enrollment *state.Enrollment) link.Trust {
+	if s.Settings.Token == nil {
+		enrollment = cmp.Or(enrollment, s.neighbour)
+	}
+	return link.NewTrust(s.Settings, enrollment)
+}
+
+// Of returns the setup of a workload, or for "" this one.
+func (s Setup) Of(workload string) (Setup, bool) {
+	if at := slices.IndexFunc(s.Workloads, func(w Setup) bool { return w.Name == workload }); at >= 0 {
+		return s.Workloads[at], true
+	}
+	return s, workload == ""
 }

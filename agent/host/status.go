@@ -12,17 +12,37 @@ import (
 
 // Status returns what is known of the host now.
 func (h *Host) Status() control.Status {
-	l, onboarding := &h.link, h.setup.Settings.Onboarding
+	var all []control.Status
+	for _, m := range h.members {
+		all = append(all, m.status())
+	}
+	if len(h.setup.Workloads) == 0 {
+		return all[0]
+	}
+	return control.Sum(all, texts(h.reloadErr))
+}
+
+func texts(errs ...error) (messages []string) {
+	for _, err := range errs {
+		if err != nil {
+			messages = append(messages, err.Error())
+		}
+	}
+	return messages
+}
+
+func (m *member) status() control.Status {
+	l, onboarding := &m.link, m.setup.Settings.Onboarding
 	status := control.Status{
-		AgentVersion: h.options.Version, Serving: h.serving(), Warnings: h.warnings(), Checks: h.checks(),
+		AgentVersion: m.host.options.Version, Workload: m.describeWorkload(), Serving: m.serving(), Warnings: m.warnings(), Checks: m.checks(),
 		Link: control.Link{Connected: l.connected, Failures: l.failures, ClockSkewSeconds: l.skew.Round(100e6).Seconds()},
 	}
-	h.workload.Describe(&status)
-	status.SidecarReady = status.SidecarReady && !h.names.awaited
-	if h.setup.Blocked == nil {
+	m.workload.Describe(&status)
+	status.SidecarReady = status.SidecarReady && !m.names.awaited
+	if m.setup.Blocked == nil {
 		status.Group, status.Link.Endpoint = onboarding.Group.String(), onboarding.Endpoint.Address()
 	}
-	if enrollment := h.identity.Enrollment; enrollment != nil {
+	if enrollment := m.enrollment; enrollment != nil {
 		status.Host, status.Group = enrollment.Host, enrollment.Group.String()
 	}
 	if l.connected {
@@ -33,8 +53,8 @@ func (h *Host) Status() control.Status {
 	switch cause, _ := status.Checks.Cause(); {
 	case status.Serving:
 		status.Verdict = "serving"
-	case h.exitReason() != "" && h.exitReason() != l.barred:
-		status.Verdict, status.Check = h.exitReason(), check.EntryHealth
+	case m.exitReason() != "" && m.exitReason() != l.barred:
+		status.Verdict, status.Check = m.exitReason(), check.EntryHealth
 	default:
 		status.Verdict, status.Fix, status.Check = cmp.Or(cause.Message, "starting"), cause.Fix, cause.Name
 	}
@@ -42,10 +62,10 @@ func (h *Host) Status() control.Status {
 }
 
 // serving reports whether the host is fit, and its entry healthy as far as the host can know.
-func (h *Host) serving() bool {
-	l := &h.link
+func (m *member) serving() bool {
+	l := &m.link
 	switch {
-	case h.setup.Blocked != nil || !h.workload.Healthy() || l.failure != nil && !l.failure.Transient():
+	case m.setup.Blocked != nil || !m.workload.Healthy() || l.failure != nil && !l.failure.Transient():
 		return false
 	case l.reports.Standing == nil:
 		return l.failure != nil
@@ -53,26 +73,22 @@ func (h *Host) serving() bool {
 	return l.reports.Standing.GetHealth().GetHealthy()
 }
 
-func (h *Host) warnings() []string {
-	l := &h.link
-	warnings := slices.Concat(l.reports.Standing.GetWarnings(), h.workload.Warnings(), h.names.warnings, h.addressWarnings())
-	for _, err := range []error{h.reloadErr, h.saved.problem(), h.names.err, h.names.removeErr} {
-		if err != nil {
-			warnings = append(warnings, err.Error())
-		}
-	}
-	if err := h.machine.describeErr; err != nil && h.machine.described != nil {
+func (m *member) warnings() []string {
+	l := &m.link
+	warnings := slices.Concat(l.reports.Standing.GetWarnings(), m.workload.Warnings(), m.names.warnings, m.addressWarnings(), m.networkWarnings(),
+		texts(m.configProblem(), m.diskProblem(), m.names.err, m.names.removeErr))
+	if err := m.host.machine.describeErr; err != nil && m.host.machine.described != nil {
 		warnings = append(warnings, err.Error())
 	}
 	for _, failure := range []*link.Failure{l.failure, link.Skewed(l.skew)} {
-		if failure != nil && h.serving() {
+		if failure != nil && m.serving() {
 			warnings = append(warnings, failure.Message)
 		}
 	}
-	if path, found := h.options.Dir.BootSetAside(); found {
+	if path, found := m.dir.BootSetAside(); found {
 		warnings = append(warnings, fmt.Sprintf("the stored boot config was damaged, and is kept as %s; delete that file to end this warning", path))
 	}
-	if h.exit.deregisterUnconfirmed {
+	if m.exit.deregisterUnconfirmed {
 		warnings = append(warnings, "the plane was not told that the host has left; once `onboarding-plane hosts` shows it as absent, remove its enrollment with "+
 			"`onboarding-plane forget`; if this machine is a copy of another, the enrollment is that one's and must stay")
 	}

@@ -13,14 +13,20 @@ import (
 	"strings"
 
 	"mesh.internal/onboarding/agent"
-	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/doctor"
+	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/redact"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 )
 
 // Host is a machine whose agent runs with some options.
 type Host struct{ agent.Options }
+
+// Of returns what answers for a workload, or for "" for a whole host.
+func (h Host) Of(workload string) link.Inspector {
+	h.Workload = workload
+	return h.Answer
+}
 
 // Answer implements link.Inspector.
 func (h Host) Answer(ctx context.Context, asked *onboardingv1.Inspection, out io.Writer) error {
@@ -30,7 +36,8 @@ func (h Host) Answer(ctx context.Context, asked *onboardingv1.Inspection, out io
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	settings := agent.Load(h.Options).Settings.Agent
+	setup, _ := agent.Load(h.Options).Of(h.Workload)
+	settings := setup.Settings.Agent
 	var text io.ReadCloser
 	var err error
 	switch asked.GetOperation() {
@@ -59,7 +66,7 @@ func (h Host) Answer(ctx context.Context, asked *onboardingv1.Inspection, out io
 }
 
 func (h Host) askEnvoy(ctx context.Context, method, path string) (io.ReadCloser, error) {
-	status, err := control.Client{Dir: string(h.Dir)}.Status(ctx)
+	status, err := h.Client().Status(ctx)
 	if err != nil {
 		return nil, err
 	}

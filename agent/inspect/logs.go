@@ -35,7 +35,7 @@ func (h Host) logs(ctx context.Context, asked *onboardingv1.Inspection, sidecar 
 		wanted.since = time.Now().Add(-since)
 	}
 	ofAgent := asked.GetOperation() == onboardingv1.Inspection_OPERATION_AGENT_LOGS
-	unit, outputs := systemd.SidecarUnit, []string{sidecar.Stdout.Filename, sidecar.Stderr.Filename}
+	unit, outputs := systemd.SidecarUnitOf(h.Workload), []string{sidecar.Stdout.Filename, sidecar.Stderr.Filename}
 	if ofAgent {
 		unit, outputs = systemd.AgentUnit, []string{"/dev/stderr"}
 	}

@@ -19,6 +19,7 @@ func (m *Machine) applyLive(f Facts) {
 	}
 	if offer := f.Offer; offer != nil {
 		config.PropagationDelay, config.ShortNames, config.DrainLimit = offer.GetPropagationDelay(), offer.GetShortNames(), offer.GetDrainLimit()
+		config.Forwards = offer.GetForwards()
 		// A sidecar that was started with DNS capture needs its names until it stops.
 		config.DnsCapture = offer.GetDnsCapture() || m.Start && config.GetDnsCapture()
 		if offer.GetSidecar().GetMode() == active.Sidecar().GetMode() {

@@ -37,6 +37,8 @@ type Facts struct {
 
 	// InService says that the cloud has no objection to the host's serving.
 	InService bool
+	// NoNetwork says that the workload's network namespace is not there.
+	NoNetwork bool
 	// TunnelTried says that the tunnel's port is open, or known not to be, or not needed.
 	TunnelTried bool
 	// HasCredential says that the sidecar has a token or a certificate that istiod would take.
@@ -107,6 +109,8 @@ type Run struct {
 type Inbound struct {
 	// NoListener is the reason if Envoy does not listen for requests, and Unreachable if the application does not.
 	NoListener, Unreachable string
+	// Network is the reason if they do not get into a workload's network namespace.
+	Network string
 	// Pending says that the application has not been looked at since its probe began to pass.
 	Pending bool
 }
@@ -135,7 +139,7 @@ func (f Facts) lostAddressOf(sidecar *state.Deployment) bool {
 // takenOverBy keeps what is known of the application, which a swap does not touch.
 func (r Run) takenOverBy(next Run) Run {
 	next.Probe, next.NewProbe, next.WasPassing = r.Probe, r.NewProbe, r.WasPassing
-	next.Inbound.Unreachable, next.Inbound.Pending = r.Inbound.Unreachable, r.Inbound.Pending
+	next.Inbound.Unreachable, next.Inbound.Network, next.Inbound.Pending = r.Inbound.Unreachable, r.Inbound.Network, r.Inbound.Pending
 	return next
 }
 

@@ -67,6 +67,8 @@ func (m *Machine) Fitness(f Facts) *onboardingv1.Health {
 		return unhealthy(onboardingv1.HealthInstalling, strings.TrimSpace("installing sidecar "+f.Offer.GetSidecar().GetPackage().GetVersion()))
 	case own.Problem != "" && run.Process.PID == 0:
 		return unhealthy(onboardingv1.HealthInstallFailed, own.Problem)
+	case run.Inbound.Network != "":
+		return unhealthy(onboardingv1.HealthNetworkFailed, run.Inbound.Network)
 	case run.Process.Failure != nil:
 		return unhealthy(onboardingv1.HealthSidecarDown, f.withDisk(run.Process.Failure.Error()))
 	case m.transparent() && f.Capture != nil && f.Capture.Problem != "":

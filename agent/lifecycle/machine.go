@@ -150,7 +150,7 @@ func (m *Machine) Step(f Facts) {
 // mayStart waits until istiod would answer, since a sidecar that starts too soon backs off for long.
 func (m *Machine) mayStart(f Facts) bool {
 	_, installed := f.binary(m.Sidecars.Active.Sidecar().GetPackage())
-	return m.Phase == Running && installed && f.Run.Prepared && f.TunnelTried && f.InService && f.HasCredential
+	return m.Phase == Running && installed && f.Run.Prepared && f.TunnelTried && !f.NoNetwork && f.InService && f.HasCredential
 }
 
 func (m *Machine) next(f Facts) Phase {

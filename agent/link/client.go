@@ -1,5 +1,5 @@
 // Package link is the agent's side of the protocol: the link itself, downloads
-// and tunnels. Each stream has a connection of its own, so none can delay another.
+// and tunnels. Each download and each tunnel has a connection of its own, so none can delay the link.
 package link
 
 import (
@@ -29,6 +29,9 @@ const (
 type Host struct {
 	Key   ed25519.PrivateKey
 	Group config.Group
+	// Workload is set for one of a host's several workloads, whose links use Shared.
+	Workload string
+	Shared   *Shared
 	// Instance and Machine tell a restart from a reboot and from a copy, as the protocol describes.
 	Instance, Machine string
 	// Inspect is nil on a host that answers no inspection.
@@ -105,7 +108,7 @@ func (c *Client) hello() *onboardingv1.Hello {
 	return &onboardingv1.Hello{
 		ProtocolVersion: onboardingv1.ProtocolVersion, PlaneName: c.route.Name(), PublicKey: public,
 		Group:    &onboardingv1.GroupName{Namespace: c.host.Group.Namespace, Name: c.host.Group.Name},
-		Instance: c.host.Instance, Machine: c.host.Machine,
+		Workload: c.host.Workload, Instance: c.host.Instance, Machine: c.host.Machine,
 	}
 }
 

@@ -3,6 +3,7 @@ package link
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -100,5 +101,10 @@ func (h *holder) link(ctx context.Context) error {
 	if err == nil {
 		err = s.run(ctx)
 	}
-	return cmp.Or(context.Cause(ctx), err)
+	err = cmp.Or(context.Cause(ctx), err)
+	// A refusal shows that the connection works, and so does not take it from the other workloads.
+	if s.shared != nil && !errors.Is(err, context.Canceled) && h.route.failure(err).Reason == Unreachable {
+		h.host.Shared.current.CompareAndSwap(s.shared, nil)
+	}
+	return err
 }

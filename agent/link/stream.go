@@ -22,18 +22,31 @@ const joinTimeout = time.Minute
 // stream is one link.
 type stream struct {
 	*holder
-	conn    net.Conn
+	conn net.Conn
+	// shared is nil for a link that has its connection to itself.
+	shared  *sharedConn
 	wire    onboardingv1.OnboardingService_LinkClient
 	silence *time.Timer
 }
 
+func (s *stream) dial(ctx context.Context) (service onboardingv1.OnboardingServiceClient, err error) {
+	if s.host.Shared == nil {
+		service, s.conn, err = s.connect(ctx)
+		return service, err
+	}
+	if s.shared, err = s.host.Shared.use(ctx, s.Client); err != nil {
+		return nil, err
+	}
+	s.conn = s.shared.conn
+	return s.shared.service, nil
+}
+
 // greet goes as far as the challenge.
 func (s *stream) greet(ctx context.Context) (*onboardingv1.Challenge, error) {
-	service, conn, err := s.connect(ctx)
+	service, err := s.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.conn = conn
 	if s.wire, err = service.Link(ctx); err != nil {
 		return nil, err
 	}
@@ -44,6 +57,9 @@ func (s *stream) greet(ctx context.Context) (*onboardingv1.Challenge, error) {
 	}
 	if message.GetChallenge() == nil {
 		return nil, errors.New("it sent no challenge")
+	}
+	if s.host.Workload != "" && !message.GetChallenge().GetTakesWorkloads() {
+		return nil, &Failure{Reason: "PROTOCOL_VERSION", Check: check.Admission, Message: "the plane is too old for a host with several workloads", Fix: "upgrade it; the agent keeps retrying"}
 	}
 	s.skew = time.Since(message.GetChallenge().GetTime().AsTime())
 	return message.GetChallenge(), nil
@@ -79,8 +95,9 @@ func (s *stream) run(ctx context.Context) error {
 		s.speak(ctx, intervals, inspections.outputs)
 	}()
 	defer func() {
-		end()
-		_ = s.conn.Close()
+		if end(); s.shared == nil {
+			_ = s.conn.Close()
+		}
 		<-spoken
 	}()
 	for {

@@ -10,7 +10,9 @@ import (
 	"net/http"
 	"runtime"
 	"runtime/metrics"
+	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"mesh.internal/onboarding/agent/check"
@@ -37,35 +39,54 @@ func Serve(ctx context.Context, listener net.Listener, status func() *control.St
 	_ = server.Serve(listener)
 }
 
-func write(w io.Writer, s *control.Status) {
-	family := func(name, kind, help string) string {
+func write(w io.Writer, host *control.Status) {
+	declare := func(name, kind, help string) string {
 		name = "onboarding_agent_" + name
 		fmt.Fprintf(w, "# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
 		return name
 	}
-	fmt.Fprintf(w, "%s{version=%s,sidecar_version=%s,mode=%s} 1\n", family("info", "gauge", "What the host runs."),
-		quote(s.AgentVersion), quote(s.Sidecar.Version), quote(s.Sidecar.Mode))
-	fmt.Fprintln(w, family("serving", "gauge", "Whether the host gets traffic."), bit(s.Serving))
-	fmt.Fprintln(w, family("link_up", "gauge", "Whether the link to the plane is up."), bit(s.Link.Connected))
-	fmt.Fprintln(w, family("link_failures_total", "counter", "Links that ended or could not be made."), s.Link.Failures)
-	fmt.Fprintln(w, family("clock_skew_seconds", "gauge", "How far the host's clock is ahead of the plane's."), s.Link.ClockSkewSeconds)
-	fmt.Fprintln(w, family("sidecar_ready", "gauge", "Whether the sidecar can carry traffic."), bit(s.SidecarReady))
-	fmt.Fprintln(w, family("sidecar_crashes_total", "counter", "Unplanned exits of the sidecar."), s.Sidecar.Crashes)
-	fmt.Fprintln(w, family("sidecars_draining", "gauge", "Replaced sidecars that still hold connections."), len(s.Sidecar.Draining))
-	if expiry := s.Sidecar.CertificateExpiresAt; !expiry.IsZero() {
-		fmt.Fprintln(w, family("certificate_expiry_timestamp_seconds", "gauge", "When the sidecar's certificate expires."), expiry.Unix())
+	// family writes a series for each of several workloads, or one with no such label for a whole host.
+	family := func(name, kind, help string, series func(s control.Status, add func(value float64, labels ...string))) {
+		declared := sync.OnceValue(func() string { return declare(name, kind, help) })
+		for _, s := range host.Each() {
+			series(s, func(value float64, labels ...string) {
+				if s.Workload != nil {
+					labels = append(labels, "workload="+quote(s.Workload.Name))
+				}
+				fmt.Fprintln(w, declared()+strings.TrimSuffix("{"+strings.Join(labels, ",")+"}", "{}"), strconv.FormatFloat(value, 'f', -1, 64))
+			})
+		}
 	}
+	plain := func(name, kind, help string, value func(control.Status) float64) {
+		family(name, kind, help, func(s control.Status, add func(float64, ...string)) { add(value(s)) })
+	}
+	family("info", "gauge", "What the host runs.", func(s control.Status, add func(float64, ...string)) {
+		add(1, "version="+quote(s.AgentVersion), "sidecar_version="+quote(s.Sidecar.Version), "mode="+quote(s.Sidecar.Mode))
+	})
+	plain("serving", "gauge", "Whether the host gets traffic.", func(s control.Status) float64 { return bit(s.Serving) })
+	plain("link_up", "gauge", "Whether the link to the plane is up.", func(s control.Status) float64 { return bit(s.Link.Connected) })
+	plain("link_failures_total", "counter", "Links that ended or could not be made.", func(s control.Status) float64 { return float64(s.Link.Failures) })
+	plain("clock_skew_seconds", "gauge", "How far the host's clock is ahead of the plane's.", func(s control.Status) float64 { return s.Link.ClockSkewSeconds })
+	plain("sidecar_ready", "gauge", "Whether the sidecar can carry traffic.", func(s control.Status) float64 { return bit(s.SidecarReady) })
+	plain("sidecar_crashes_total", "counter", "Unplanned exits of the sidecar.", func(s control.Status) float64 { return float64(s.Sidecar.Crashes) })
+	plain("sidecars_draining", "gauge", "Replaced sidecars that still hold connections.", func(s control.Status) float64 { return float64(len(s.Sidecar.Draining)) })
+	family("certificate_expiry_timestamp_seconds", "gauge", "When the sidecar's certificate expires.", func(s control.Status, add func(float64, ...string)) {
+		if expiry := s.Sidecar.CertificateExpiresAt; !expiry.IsZero() {
+			add(float64(expiry.Unix()))
+		}
+	})
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(heap)
-	fmt.Fprintln(w, family("heap_live_bytes", "gauge", "Heap that the last garbage collection kept."), heap[0].Value.Uint64())
-	fmt.Fprintln(w, family("goroutines", "gauge", "Goroutines that exist."), runtime.NumGoroutine())
-	name := family("check_broken", "gauge", "Whether a step of doctor is broken.")
-	for _, result := range s.Checks {
-		fmt.Fprintf(w, "%s{check=%s} %d\n", name, quote(string(result.Name)), bit(result.State == check.Broken))
-	}
+	fmt.Fprintln(w, declare("heap_live_bytes", "gauge", "Heap that the last garbage collection kept."), heap[0].Value.Uint64())
+	fmt.Fprintln(w, declare("goroutines", "gauge", "Goroutines that exist."), runtime.NumGoroutine())
+	family("check_broken", "gauge", "Whether a step of doctor is broken.", func(s control.Status, add func(float64, ...string)) {
+		for _, result := range s.Checks {
+			add(bit(result.State == check.Broken), "check="+quote(string(result.Name)))
+		}
+	})
 }
 
-func bit(set bool) int {
+func bit(set bool) float64 {
 	if set {
 		return 1
 	}

@@ -38,15 +38,15 @@ func attempt(ctx context.Context, spec *onboardingv1.Probe, options Options) err
 	switch method := spec.GetMethod().(type) {
 	case *onboardingv1.Probe_Http:
 		address := options.address(method.Http.GetHost(), method.Http.GetPort())
-		what, err = "HTTP probe of "+address, checkHTTP(ctx, options.Dialer, address, method.Http)
+		what, err = "HTTP probe of "+address, checkHTTP(ctx, options.dial, address, method.Http)
 	case *onboardingv1.Probe_Tcp:
 		address := options.address(method.Tcp.GetHost(), method.Tcp.GetPort())
-		what, err = "TCP probe of "+address, checkTCP(ctx, options.Dialer, address)
+		what, err = "TCP probe of "+address, checkTCP(ctx, options.dial, address)
 	case *onboardingv1.Probe_Grpc:
 		address := options.address("", method.Grpc.GetPort())
-		what, err = "gRPC probe of "+address, checkGRPC(ctx, options.Dialer, address, method.Grpc.GetService())
+		what, err = "gRPC probe of "+address, checkGRPC(ctx, options.dial, address, method.Grpc.GetService())
 	case *onboardingv1.Probe_Exec_:
-		what, err = "exec probe", checkCommand(ctx, method.Exec.GetCommand(), options)
+		what, err = "exec probe", options.Network.Do(func() error { return checkCommand(ctx, method.Exec.GetCommand(), options) })
 	}
 	if err != nil {
 		return fmt.Errorf("the %s fails: %w", what, cause(err))
@@ -88,15 +88,21 @@ func (o Options) address(host string, port uint32) string {
 	return net.JoinHostPort(strings.Trim(cmp.Or(host, "localhost"), "[]"), strconv.FormatUint(uint64(port), 10))
 }
 
-func checkTCP(ctx context.Context, dialer *net.Dialer, address string) error {
-	conn, err := dialer.DialContext(ctx, "tcp", address)
+type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+func (o Options) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return o.Network.Dial(ctx, *o.Dialer, network, address)
+}
+
+func checkTCP(ctx context.Context, dial dialFunc, address string) error {
+	conn, err := dial(ctx, "tcp", address)
 	if err != nil {
 		return err
 	}
 	return conn.Close()
 }
 
-func checkHTTP(ctx context.Context, dialer *net.Dialer, address string, spec *onboardingv1.Probe_HTTP) error {
+func checkHTTP(ctx context.Context, dial dialFunc, address string, spec *onboardingv1.Probe_HTTP) error {
 	scheme := "http://"
 	if spec.GetHttps() {
 		scheme = "https://"
@@ -113,7 +119,7 @@ func checkHTTP(ctx context.Context, dialer *net.Dialer, address string, spec *on
 	client := http.Client{
 		// This transport has no Proxy, whatever the environment says.
 		Transport: &http.Transport{
-			DialContext:            dialer.DialContext,
+			DialContext:            dial,
 			TLSClientConfig:        &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // As in Kubernetes: the question is readiness, not identity.
 			DisableKeepAlives:      true,
 			MaxResponseHeaderBytes: maxHeaderBytes,
@@ -142,11 +148,11 @@ func followOnSameHost(next *http.Request, earlier []*http.Request) error {
 	return nil
 }
 
-func checkGRPC(ctx context.Context, dialer *net.Dialer, address, service string) error {
+func checkGRPC(ctx context.Context, dial dialFunc, address, service string) error {
 	conn, err := grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(), grpc.WithUserAgent(userAgent),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "tcp", address)
+			return dial(ctx, "tcp", address)
 		}))
 	if err != nil {
 		return err

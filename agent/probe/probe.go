@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"time"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/account"
 )
@@ -24,6 +26,8 @@ type Options struct {
 	Account   account.Account
 	// Dialer makes the probe's connections. Nil means a plain one.
 	Dialer *net.Dialer
+	// Network is where connections are made and commands run.
+	Network netns.Namespace
 	// WasPassing says that the application was ready when an earlier run
 	// ended, so that one failure after a restart does not withdraw the host.
 	WasPassing bool

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,25 +33,59 @@ func Installed() bool {
 // variables. It then has the service run with them, now and at every boot.
 func Configure(ctx context.Context, token string) error {
 	proxies, err := proxyEnvironment(os.LookupEnv)
+	if err == nil {
+		err = errors.Join(save(config.DefaultJoinTokenFile, token, 0o600), save(proxyFile, proxies, 0o600))
+	}
+	if err == nil {
+		err = systemctl(ctx, "enable")
+	}
 	if err != nil {
 		return err
 	}
-	for path, text := range map[string]string{config.DefaultJoinTokenFile: token, proxyFile: proxies} {
-		if text == "" {
-			continue
-		}
-		err := os.MkdirAll(filepath.Dir(path), 0o755)
-		if err == nil {
-			err = renameio.WriteFile(path, []byte(text+"\n"), 0o600, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
-		}
-		if err != nil {
-			return fmt.Errorf("cannot write %s: %w", path, err)
-		}
+	return systemctl(ctx, "restart")
+}
+
+// Declare saves the files of one of several workloads. The token may be empty.
+func Declare(name string, settings config.WorkloadConfig, token string) error {
+	files := config.Sources{}.WorkloadFiles(name)
+	text, err := settings.YAML()
+	// The token is first, since the other file is what makes the workload.
+	if err == nil {
+		err = save(files.Token, token, 0o600)
 	}
-	if err := systemctl(ctx, "enable"); err != nil {
+	if err == nil {
+		err = save(files.Settings[0], strings.TrimSpace(string(text)), 0o644)
+	}
+	if err != nil {
 		return err
 	}
-	return systemctl(ctx, "restart")
+	return os.RemoveAll(files.Settings[1])
+}
+
+// Undeclare deletes those files.
+func Undeclare(name string) error {
+	files := config.Sources{}.WorkloadFiles(name)
+	return errors.Join(os.RemoveAll(files.Settings[0]), os.RemoveAll(files.Settings[1]), os.RemoveAll(files.Token))
+}
+
+// save leaves a file as it is if there is no text for it.
+func save(path, text string, mode fs.FileMode) error {
+	if text == "" {
+		return nil
+	}
+	err := os.MkdirAll(filepath.Dir(path), 0o755)
+	if err == nil {
+		err = renameio.WriteFile(path, []byte(text+"\n"), mode, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return nil
+}
+
+// RestartUnits restarts an application's units that are running, for somebody who has asked for that.
+func RestartUnits(ctx context.Context, units []string) error {
+	return run(ctx, append([]string{"try-restart"}, units...))
 }
 
 // proxyEnvironment returns the proxy variables as systemd's EnvironmentFile reads them.
@@ -76,7 +111,7 @@ func Disable(ctx context.Context) error { return systemctl(ctx, "disable", "--no
 // Unconfigure deletes the files that tie the host to a plane.
 func Unconfigure() error {
 	var errs []error
-	for _, path := range []string{config.DefaultJoinTokenFile, config.DefaultOnboardingFile, config.DefaultRootCertsFile, proxyFile, installerFile} {
+	for _, path := range []string{config.DefaultJoinTokenFile, config.DefaultOnboardingFile, config.DefaultRootCertsFile, config.DefaultWorkloadsDir, proxyFile, installerFile} {
 		errs = append(errs, os.RemoveAll(path))
 	}
 	return errors.Join(errs...)
@@ -84,7 +119,10 @@ func Unconfigure() error {
 
 // systemctl is used in place of the socket because it also reloads and waits as an administrator expects.
 func systemctl(ctx context.Context, args ...string) error {
-	args = append(args, systemd.AgentUnit)
+	return run(ctx, append(args, systemd.AgentUnit))
+}
+
+func run(ctx context.Context, args []string) error {
 	if out, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("`systemctl %s` failed: %w: %s", strings.Join(args, " "), err, bytes.TrimSpace(out))
 	}

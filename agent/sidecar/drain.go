@@ -24,7 +24,7 @@ const (
 
 // Admin returns Envoy's admin port.
 func (s *Sidecar) Admin(deployment *state.Deployment) configdump.Admin {
-	return configdump.NewAdmin(deployment.Placed().AdminPort, s.slot.Account.UID)
+	return configdump.NewAdmin(deployment.Placed().AdminPort, s.slot.Account.UID, s.slot.Network)
 }
 
 // Drain closes the listeners, unless that is done, and then counts the connections. The process is not restarted any more.

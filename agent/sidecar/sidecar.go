@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"time"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
@@ -39,6 +41,7 @@ type Slot struct {
 	Number   uint8
 	Handover *handover.Host
 	Account  account.Account
+	Network  netns.Namespace
 	Runner   runner.Runner
 	Tasks    *task.Set
 }
@@ -96,7 +99,7 @@ func (s *Sidecar) State() State { return s.state }
 func (s *Sidecar) Adopted() bool { return s.adopted }
 
 func (s *Sidecar) files(deployment *state.Deployment) bootfiles.Files {
-	return bootfiles.New(s.slot.Dir, deployment.Placed(), s.slot.Account).InSlot(s.slot.Number)
+	return bootfiles.New(s.slot.Dir, deployment.Placed(), s.slot.Account).InNetwork(s.slot.Network).InSlot(s.slot.Number)
 }
 
 // Supply keeps the boot files current, with the roots of another boot config, which may be newer.

@@ -48,7 +48,10 @@ func (d Dir) Lock() (unlock func(), err error) {
 		_ = file.Close()
 		return nil, fmt.Errorf("cannot lock %s: %w", d, err)
 	}
-	d.removeDrafts()
+	names, _ := d.WorkloadNames()
+	for _, name := range append(names, "") {
+		d.Of(name).removeDrafts()
+	}
 	return func() { _ = file.Close() }, nil
 }
 
@@ -66,7 +69,7 @@ func (d Dir) removeDrafts() {
 func (d Dir) Erase() error {
 	var errs []error
 	// The key goes last, so that a failure leaves a host that can try again.
-	for _, name := range []string{"versions", bootFile, bootFile + damagedSuffix, cordonsFile, identityFile} {
+	for _, name := range []string{"versions", workloadsDir, bootFile, bootFile + damagedSuffix, cordonsFile, identityFile} {
 		errs = append(errs, os.RemoveAll(d.path(name)))
 	}
 	return errors.Join(errs...)

@@ -26,6 +26,17 @@ func NewLoop() *Loop {
 	return &Loop{ctx: ctx, cancel: cancel, posted: make(chan func(), 16)}
 }
 
+// Child returns a loop whose tasks post to this one and end with it, but which can also be closed alone.
+func (l *Loop) Child() *Loop {
+	ctx, cancel := context.WithCancel(l.ctx)
+	child := &Loop{ctx: ctx, cancel: cancel, posted: l.posted}
+	l.all.Go(func() {
+		<-ctx.Done()
+		child.all.Wait()
+	})
+	return child
+}
+
 // Posted gives the functions that the loop must run.
 func (l *Loop) Posted() <-chan func() { return l.posted }
 

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
+
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -26,6 +30,8 @@ type captureState struct {
 	// inForce is nil until the kernel has been looked at, and inbound until it has had the wanted rules.
 	inForce *lifecycle.Capture
 	inbound *capture.Closure
+	// applied is the group's part of the rules that were last in force.
+	applied *onboardingv1.Capture
 	// diverts says that the kernel hands outbound calls to the sidecar, whichever agent made the rules.
 	diverts   bool
 	warnings  []string
@@ -100,7 +106,11 @@ func (w *Workload) planCapture() {
 
 func (w *Workload) removeRules() {
 	w.tasks.Await(captureTask)
-	err := capture.Remove(string(w.options.Dir))
+	err := w.network.Do(func() error { return capture.Remove(string(w.options.Dir)) })
+	// The rules of a workload's own namespace go with it.
+	if w.network != "" && (w.host.Leaving || errors.Is(err, netns.ErrMissing)) {
+		err = nil
+	}
 	if w.options.Blocked && w.host.Leaving {
 		// A blocked host stores nothing, and the next boot would close the ports again.
 		err = errors.Join(err, w.options.Dir.OpenPorts())
@@ -111,6 +121,11 @@ func (w *Workload) removeRules() {
 func (w *Workload) keepCapture() {
 	w.watchMutualTLS()
 	c, config := &w.capture, w.Config()
+	if w.noNetwork() {
+		w.tasks.End(captureTask)
+		c.inForce, c.applied = nil, nil
+		return
+	}
 	if c.closed != nil {
 		w.keepClosed()
 	}
@@ -119,13 +134,13 @@ func (w *Workload) keepCapture() {
 	}
 	c.outbound = c.outbound || w.running()
 	outbound, host := c.outbound, w.captureHost()
-	w.tasks.Keep(captureTask, fmt.Sprint(config.GetCapture(), host, outbound), func(ctx context.Context, post task.Post) {
+	w.tasks.Keep(captureTask, fmt.Sprint(config.GetCapture(), host, outbound, w.host.Network.ID), func(ctx context.Context, post task.Post) {
 		report := func(status capture.Status) {
 			post(func() {
 				if c.inForce, c.warnings = (&lifecycle.Capture{Outbound: outbound}), status.Warnings; status.Err != nil {
 					c.inForce.Problem = status.Err.Error()
 				} else {
-					c.inbound, c.diverts = &status.Inbound, status.Outbound
+					c.inbound, c.diverts, c.applied = &status.Inbound, status.Outbound, config.GetCapture()
 				}
 			})
 		}
@@ -134,8 +149,20 @@ func (w *Workload) keepCapture() {
 			report(capture.Status{Err: err})
 			return
 		}
-		capture.Keep(ctx, rules, report)
+		w.keepRules(ctx, rules, report)
 	})
+}
+
+func (w *Workload) keepRules(ctx context.Context, rules capture.Rules, report func(capture.Status)) {
+	if err := w.network.Do(func() error { capture.Keep(ctx, rules, report); return nil }); err != nil {
+		report(capture.Status{Err: err})
+	}
+}
+
+// CapturesInbound reports whether the rules that the boot config calls for are in force, so that a new port can be opened with no moment of plaintext.
+func (w *Workload) CapturesInbound() bool {
+	config, c := w.Config(), &w.capture
+	return config != nil && !w.Stopped() && (!c.wanted || c.applied != nil && proto.Equal(c.applied, config.GetCapture()))
 }
 
 // running reports whether the sidecar is ready, and not about to be stopped.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"mesh.internal/onboarding/agent/check"
+	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/link"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -55,7 +56,7 @@ func (w *Workload) checkSidecar(list check.List) {
 	run, fitness, settings := w.facts().Run, w.machine.Fitness(w.facts()), w.boot.Active.Sidecar()
 	logs := "read the sidecar's output"
 	if w.options.Systemd {
-		logs = "read `journalctl -u " + systemd.SidecarUnit + "`"
+		logs = "read `journalctl -u " + systemd.SidecarUnitOf(w.options.Name) + "`"
 	}
 	// A step that is not done is broken once the sidecar has had its time.
 	pending := check.Waiting
@@ -124,7 +125,7 @@ func (w *Workload) checkEntry(list check.List, serving bool) {
 	own, standing := w.machine.Health, w.host.Link.Standing.GetHealth()
 	switch {
 	case own.GetReason() == onboardingv1.HealthCordoned:
-		list.Set(check.EntryHealth, check.Broken, own.GetMessage(), "run `onboarding-agent uncordon --holder "+w.cordons[0]+"`")
+		list.Set(check.EntryHealth, check.Broken, own.GetMessage(), "run `onboarding-agent uncordon"+control.Flag(w.options.Name)+" --holder "+w.cordons[0]+"`")
 	case own.GetReason() == onboardingv1.HealthSwitching, own.GetReason() == onboardingv1.HealthLeaving:
 		list.Set(check.EntryHealth, check.Waiting, own.GetMessage(), "")
 	case !w.host.Link.Connected:
@@ -143,7 +144,7 @@ func objects(standing *onboardingv1.Health) bool {
 	switch standing.GetReason() {
 	case "", onboardingv1.HealthServing, onboardingv1.HealthStarting, onboardingv1.HealthInstalling, onboardingv1.HealthAwaitingProbe, onboardingv1.HealthSwitching, onboardingv1.HealthLeaving, onboardingv1.HealthLeft,
 		onboardingv1.HealthInstallFailed, onboardingv1.HealthCaptureFailed, onboardingv1.HealthSidecarDown, onboardingv1.HealthSidecarNotReady, onboardingv1.HealthProbeFailed,
-		onboardingv1.HealthNoInboundListener, onboardingv1.HealthApplicationUnreachable:
+		onboardingv1.HealthNoInboundListener, onboardingv1.HealthApplicationUnreachable, onboardingv1.HealthNetworkFailed:
 		return false
 	}
 	return !strings.HasPrefix(standing.GetMessage(), lifecycle.CordonedBy)

@@ -19,12 +19,13 @@ const (
 // closePorts does not leave it to a task, since an agent that is stopping exits at once.
 func (w *Workload) closePorts() {
 	closure := w.boot.Ports.Closure()
-	if slices.Equal(w.capture.closed, closure.Ports) {
+	// The unit that makes a workload's namespace closes its ports too.
+	if slices.Equal(w.capture.closed, closure.Ports) || w.network != "" && !w.network.Exists() {
 		return
 	}
 	w.tasks.Await(captureTask)
 	w.capture, w.boot.Captured = captureState{closed: closure.Ports}, true
-	if err := closure.Apply(string(w.options.Dir)); err != nil {
+	if err := w.network.Do(func() error { return closure.Apply(string(w.options.Dir)) }); err != nil {
 		w.options.Log.Error("cannot close the ports", "ports", closure.Ports, "error", err)
 		return
 	}
@@ -34,7 +35,7 @@ func (w *Workload) closePorts() {
 // keepClosed restores the rules of an evicted host, should other software flush them.
 func (w *Workload) keepClosed() {
 	c, closure, dir := &w.capture, w.boot.Ports.Closure(), string(w.options.Dir)
-	w.tasks.Keep(captureTask, fmt.Sprint(closure), func(ctx context.Context, post task.Post) {
+	w.tasks.Keep(captureTask, fmt.Sprint(closure, w.host.Network.ID), func(ctx context.Context, post task.Post) {
 		report := func(status capture.Status) {
 			news := fmt.Sprintf("ports %v stay closed until the host is back in the mesh; to open them, %s", closure.Ports, howToOpen)
 			if status.Err != nil {
@@ -47,7 +48,7 @@ func (w *Workload) keepClosed() {
 			report(capture.Status{Err: err})
 			return
 		}
-		capture.Keep(ctx, rules, report)
+		w.keepRules(ctx, rules, report)
 	})
 }
 

@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"time"
+
+	"mesh.internal/onboarding/sidecar/netns"
 
 	"mesh.internal/onboarding/agent/inbound"
 	"mesh.internal/onboarding/agent/lifecycle"
@@ -68,7 +69,7 @@ func (w *Workload) keepInbound() {
 		var last *inboundState
 		for pause := time.Duration(0); task.Sleep(ctx, pause); {
 			now := inboundState{passing: passing}
-			now.finding, now.misplaced = lookAtSockets(ctx, path, app)
+			now.finding, now.misplaced = lookAtSockets(ctx, w.network, path, app)
 			if last == nil || *last != now {
 				last = &now
 				post(func() { w.inbound = now })
@@ -80,12 +81,12 @@ func (w *Workload) keepInbound() {
 	})
 }
 
-func lookAtSockets(ctx context.Context, path inbound.Path, app inbound.Application) (finding inbound.Finding, misplaced string) {
+func lookAtSockets(ctx context.Context, network netns.Namespace, path inbound.Path, app inbound.Application) (finding inbound.Finding, misplaced string) {
 	ctx, cancel := context.WithTimeout(ctx, inboundRetry)
 	defer cancel()
-	app.Listeners = sockets.All(os.DirFS("/"))
+	app.Listeners = sockets.In(network)
 	app.Answers = func(target inbound.Target) bool {
-		conn, err := dialerFor(target).DialContext(ctx, "tcp", target.At.String())
+		conn, err := network.Dial(ctx, *dialerFor(target), "tcp", target.At.String())
 		return err == nil && conn.Close() == nil
 	}
 	if !app.Passing && app.Probed.IsValid() {
@@ -125,7 +126,7 @@ func (w *Workload) inboundFacts() (facts lifecycle.Inbound) {
 	if application.Total && strict {
 		facts.Unreachable = application.Message
 	}
-	facts.Pending = strict && w.probe.passing() && !w.inbound.passing
+	facts.Network, facts.Pending = w.host.Network.Problem, strict && w.probe.passing() && !w.inbound.passing || w.host.Network.Pending
 	return facts
 }
 

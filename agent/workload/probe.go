@@ -75,11 +75,11 @@ func (w *Workload) keepNewProbe() {
 
 func (w *Workload) runProbe(name string, spec *onboardingv1.Probe, wasPassing bool, take func(probe.Verdict)) {
 	target := w.probeTarget(spec)
-	options := probe.Options{AllowExec: w.options.Settings.Probe.AllowExec, Target: target.At, Dialer: dialerFor(target), WasPassing: wasPassing}
+	options := probe.Options{AllowExec: w.options.Settings.Probe.AllowExec, Target: target.At, Dialer: dialerFor(target), Network: w.network, WasPassing: wasPassing}
 	w.tasks.Keep(name, fmt.Sprint(w.machine.Run, spec, target), func(ctx context.Context, post task.Post) {
 		report := func(verdict probe.Verdict) { post(func() { take(verdict) }) }
 		var err error
-		if options.Account, err = account.Lookup(account.Probe); err != nil {
+		if options.Account, err = account.Lookup(account.ProbeOf(w.options.Name)); err != nil {
 			report(probe.Verdict{Message: err.Error()})
 			return
 		}

@@ -19,9 +19,9 @@ type slot struct {
 
 func (w *Workload) openSlots(loop *task.Loop, running []uint8) {
 	dir, account := string(w.options.Dir), w.options.Account
-	handovers := handover.New(dir, account.UID)
+	handovers := handover.New(dir, account.UID, w.network)
 	for i := range uint8(len(w.slots)) {
-		w.slots[i].Slot = sidecar.Slot{Dir: dir, Number: i, Account: account, Runner: w.options.Runners[i], Handover: handovers, Tasks: loop.NewSet()}
+		w.slots[i].Slot = sidecar.Slot{Dir: dir, Number: i, Account: account, Network: w.network, Runner: w.options.Runners[i], Handover: handovers, Tasks: loop.NewSet()}
 		w.renew(&w.slots[i], slices.Contains(running, i))
 	}
 	w.sidecar = w.activeSlot().sidecar
@@ -42,7 +42,7 @@ func (w *Workload) activeSlot() *slot { return &w.slots[w.machine.Sidecars.Activ
 func (w *Workload) keepSlot(s *slot) {
 	active, next := w.boot.Active, w.boot.Next()
 	drain := slices.IndexFunc(w.boot.Draining, func(d state.Drain) bool { return d.Sidecar.Slot() == s.Number })
-	wanted := !w.options.Blocked && active != nil && !w.Stopped()
+	wanted := !w.options.Blocked && active != nil && !w.Stopped() && !w.noNetwork()
 	switch stopping := w.machine.Phase == lifecycle.Draining; {
 	case stopping && s == w.activeSlot():
 		if !wanted {

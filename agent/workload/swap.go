@@ -5,9 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
+
+	"mesh.internal/onboarding/sidecar/netns"
 
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/lifecycle"
@@ -96,7 +97,7 @@ func (w *Workload) keepRoom() {
 		var last *lifecycle.Room
 		for ok := true; ok; ok = task.Sleep(ctx, roomInterval) {
 			room := &lifecycle.Room{}
-			if err := cmp.Or(socketErr, checkSwapPorts(settings, uid), runner.CheckRoom(ctx, pid)); err != nil {
+			if err := cmp.Or(socketErr, checkSwapPorts(settings, uid, w.network), runner.CheckRoom(ctx, pid)); err != nil {
 				room.Problem = err.Error()
 			}
 			if last == nil || *last != *room {
@@ -107,11 +108,11 @@ func (w *Workload) keepRoom() {
 	})
 }
 
-func checkSwapPorts(settings config.Sidecar, uid uint32) error {
+func checkSwapPorts(settings config.Sidecar, uid uint32, network netns.Namespace) error {
 	if ports := settings.SwapPorts(); slices.Contains(ports, settings.StatusPort) || slices.Contains(ports, settings.AdminPort) {
 		return errors.New("sidecar.statusPort or sidecar.adminPort is among the ports that a second sidecar needs; set sidecar.swapPort to the first of six free ports")
 	}
-	for _, l := range sockets.All(os.DirFS("/")) {
+	for _, l := range sockets.In(network) {
 		if l.UID != uid && slices.Contains(settings.SwapPorts(), l.At.Port()) {
 			return fmt.Errorf("another program holds port %d, which a second sidecar needs; set sidecar.swapPort to the first of six free ports", l.At.Port())
 		}

@@ -38,9 +38,9 @@ func (w *Workload) keepTunnel(tasks *task.Set, name string, known *tunnelState, 
 	if to.CA {
 		serve = tunnel.ServeCA
 	}
-	tasks.Keep(name, fmt.Sprint(address, to, w.host.Link.TunnelID), func(ctx context.Context, post task.Post) {
+	tasks.Keep(name, fmt.Sprint(address, to, w.host.Link.TunnelID, w.host.Network.ID), func(ctx context.Context, post task.Post) {
 		carry := func(ctx context.Context, conn net.Conn, opened func()) error { return open(ctx, to, conn, opened) }
-		serve(ctx, address, carry, func(err error) { post(func() { *known = tunnelState{tried: true, err: err} }) })
+		serve(ctx, w.network, address, carry, func(err error) { post(func() { *known = tunnelState{tried: true, err: err} }) })
 	})
 }
 

@@ -37,8 +37,8 @@ func (w *Workload) keepUsualPorts() {
 }
 
 func (w *Workload) forward(name, host string, from, to uint16, problem *error) {
-	address, port := net.JoinHostPort(host, strconv.Itoa(int(from))), &sockets.Port{Number: to, UID: w.options.Account.UID}
-	w.tasks.Keep(name, fmt.Sprint(address, to), func(ctx context.Context, post task.Post) {
+	address, port := net.JoinHostPort(host, strconv.Itoa(int(from))), &sockets.Port{Number: to, UID: w.options.Account.UID, Network: w.network}
+	w.tasks.Keep(name, fmt.Sprint(address, to, w.host.Network.ID), func(ctx context.Context, post task.Post) {
 		report := func(err error) { post(func() { *problem = err }) }
 		began := time.Now()
 		task.Retry(ctx, 5*time.Second, func() error {

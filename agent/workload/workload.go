@@ -11,6 +11,8 @@ import (
 	"net"
 	"time"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/lifecycle"
@@ -27,6 +29,8 @@ import (
 
 // Options are fixed for a workload's life.
 type Options struct {
+	// Name is empty for a whole host. Any other workload has a network namespace and accounts of its own.
+	Name     string
 	Dir      state.Dir
 	Settings config.Agent
 	Account  account.Account
@@ -70,6 +74,16 @@ type Host struct {
 	// Binaries holds the outcome of getting each package, by its digest.
 	Binaries map[string]Binary
 	Link     Link
+	Network  Network
+}
+
+// Network is what the host knows of a workload's network namespace. It is the zero value for a whole host.
+type Network struct {
+	// ID is 0 until the namespace is there, and changes when it is made again.
+	ID uint64
+	// Problem says why no request can reach the application in there, and Pending that this is not known yet.
+	Problem string
+	Pending bool
 }
 
 // Binary is a sidecar on the disk, or the reason why it is not there.
@@ -100,6 +114,7 @@ type Link struct {
 // Workload is one identity in the mesh.
 type Workload struct {
 	options Options
+	network netns.Namespace
 	tasks   *task.Set
 	machine *lifecycle.Machine
 	host    Host
@@ -133,7 +148,7 @@ type Workload struct {
 // New returns a workload that takes over from what is stored.
 func New(loop *task.Loop, options Options, stored Stored) *Workload {
 	w := &Workload{
-		options: options, tasks: loop.NewSet(), machine: lifecycle.New(stored.Boot.Sidecars, stored.Running, time.Now()),
+		options: options, network: netns.Of(options.Name), tasks: loop.NewSet(), machine: lifecycle.New(stored.Boot.Sidecars, stored.Running, time.Now()),
 		boot: stored.Boot, cordons: stored.Cordons, capture: captureState{unrecorded: stored.Lost},
 	}
 	w.openSlots(loop, stored.Running)
@@ -183,13 +198,15 @@ func (w *Workload) facts() lifecycle.Facts {
 		Connected: link.Connected, Unreachable: link.Unreachable, Withdrawn: link.Withdrawn, Deregistered: link.Deregistered,
 		InService: host.InService, TunnelTried: w.activeSlot().tunnelsTried(), HasCredential: w.hasCredential(),
 		Binaries: binaries, Stopped: w.stopped && w.othersEnded(), Capture: w.capture.inForce,
-		Run: runOf(now), LostAddresses: host.LostAddresses,
+		Run: runOf(now), LostAddresses: host.LostAddresses, NoNetwork: w.noNetwork(),
 	}
 	run := &facts.Run
 	run.Probe, run.NewProbe, run.WasPassing, run.Inbound = w.probeVerdict(), w.probe.newVerdict, w.probe.wasPassing, w.inboundFacts()
 	w.addSwapFacts(&facts)
 	return facts
 }
+
+func (w *Workload) noNetwork() bool { return w.network != "" && w.host.Network.ID == 0 }
 
 func runOf(now sidecar.State) lifecycle.Run {
 	return lifecycle.Run{Prepared: now.Prepared, Process: now.Process, Crashes: now.Crashes, Readiness: now.Readiness, WasReady: now.WasReady}

@@ -1,7 +1,11 @@
 package main
 
 import (
-	"fmt"
+	"errors"
+	"slices"
+
+	"mesh.internal/onboarding/sidecar/netns"
+	"mesh.internal/onboarding/sidecar/veth"
 
 	"github.com/spf13/cobra"
 
@@ -16,14 +20,7 @@ func newClosePortsCommand() *cobra.Command {
 			"It changes nothing while the agent's rules are in force. `leave` opens the ports.",
 		Example: "  sudo onboarding-agent close-ports",
 		RunE: withOptions(func(_ *cobra.Command, options agent.Options) error {
-			boot, err := options.Dir.Boot()
-			if err != nil {
-				return fmt.Errorf("cannot tell which ports to close: %w; as root, start the agent, which gets them from the mesh again", err)
-			}
-			if len(boot.Ports.Closed) == 0 {
-				return nil
-			}
-			return boot.Ports.Closure().Restore(string(options.Dir))
+			return errors.Join(agent.ClosePorts(options.Dir), veth.Restore(slices.DeleteFunc(options.Dir.Networks(), func(w veth.Workload) bool { return !netns.Of(w.Name).Exists() })))
 		}),
 	}
 }

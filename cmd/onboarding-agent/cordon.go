@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ func holderFlag(cmd *cobra.Command) *string {
 
 // giveCordon has the daemon obey an order, or with none running stores it for the next.
 func giveCordon(ctx context.Context, options agent.Options, order control.Order, done func(control.Status) bool) (holders []string, err error) {
-	status, err := clientOf(options).Give(ctx, order, done)
+	status, err := options.Client().Give(ctx, order, done)
 	if !errors.Is(err, control.ErrNotRunning) {
 		return status.Cordons, err
 	}
@@ -30,7 +31,18 @@ func giveCordon(ctx context.Context, options agent.Options, order control.Order,
 		return nil, err
 	}
 	defer unlock()
-	return workload.SetCordon(options.Dir, order)
+	names, err := options.Dir.WorkloadNames()
+	if options.Workload != "" && !slices.Contains(names, options.Workload) {
+		return nil, cmp.Or(err, control.NoWorkload(options.Workload))
+	} else if options.Workload != "" || len(names) == 0 {
+		names = []string{options.Workload}
+	}
+	for _, name := range names {
+		if holders, err = workload.SetCordon(options.Dir.Of(name), order); err != nil {
+			break
+		}
+	}
+	return holders, err
 }
 
 func newCordonCommand() *cobra.Command {

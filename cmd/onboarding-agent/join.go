@@ -23,12 +23,14 @@ import (
 
 func newJoinCommand() *cobra.Command {
 	var wanted goal
+	var adding workloadFlags
 	cmd := &cobra.Command{
 		Use:   "join [TOKEN]",
 		Short: "Join the mesh, and show each step",
 		Long: "Show the warnings of preflight, save the token and the proxy variables, start the service, and show each step until the host serves. " +
-			"The token can also be in --join-token-file, in ONBOARDING_JOIN_TOKEN or on standard input. With none, the config files are used.",
-		Example: "  sudo onboarding-agent join < token",
+			"The token can also be in --join-token-file, in ONBOARDING_JOIN_TOKEN or on standard input. With none, the config files are used. " +
+			"With --workload, add one of several workloads, each with a network namespace and an identity of its own.",
+		Example: "  sudo onboarding-agent join < token\n  sudo onboarding-agent join --workload ledger --unit ledger.service --host-port http=18080 < token",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options, err := optionsOf(cmd)
@@ -40,7 +42,7 @@ func newJoinCommand() *cobra.Command {
 			case !service.Installed() || options.Dir != state.DefaultDir:
 				return errors.New("join sets up the packaged service, which needs systemd and the default --state-dir; elsewhere, use `onboarding-agent run`")
 			}
-			for _, flag := range []string{"onboarding-config", "agent-config", "root-certs-file"} {
+			for _, flag := range []string{"onboarding-config", "agent-config", "root-certs-file", "workloads-dir"} {
 				if cmd.Flags().Changed(flag) {
 					return fmt.Errorf("the service would not read --%s; put that file at %s", flag, cmd.Flag(flag).DefValue)
 				}
@@ -51,10 +53,17 @@ func newJoinCommand() *cobra.Command {
 			} else if sources.JoinTokenText == "" && !cmd.Flags().Changed("join-token-file") {
 				sources.JoinTokenText = pipedText(len(args) == 1)
 			}
+			if options.Workload != "" {
+				return adding.join(cmd, options, sources, wanted)
+			}
+			if err := adding.checkUnused(cmd); err != nil {
+				return err
+			}
 			return join(cmd, options, sources, wanted)
 		},
 	}
 	wanted.addTo(cmd)
+	adding.addTo(cmd)
 	return cmd
 }
 
@@ -68,10 +77,13 @@ func pipedText(asked bool) string {
 }
 
 func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wanted goal) error {
-	ctx, client, out := cmd.Context(), clientOf(options), terminal.NewScreen(cmd.OutOrStdout())
+	ctx, client, out := cmd.Context(), options.Client(), terminal.NewScreen(cmd.OutOrStdout())
 	identity, err := options.Dir.Identity()
 	if err != nil {
 		return err
+	}
+	if len(agent.Load(options).Workloads) > 0 {
+		return errors.New("this host has several workloads, so it cannot join as a whole; add --workload and --unit, or run `onboarding-agent leave` first")
 	}
 	enrollment := identity.Enrollment
 	settings, err := identity.Config(sources)
@@ -92,17 +104,28 @@ func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wan
 		printFindings(out, report)
 		out.Gap()
 	}
-	token := ""
-	if settings.Token != nil {
-		if token, err = jointoken.Format(settings.Token); err != nil {
-			return err
-		}
+	token, err := tokenText(settings.Token)
+	if err == nil {
+		err = service.Configure(ctx, token)
 	}
-	if err := service.Configure(ctx, token); err != nil {
+	if err != nil {
 		return err
 	}
-	shown := map[string]bool{}
-	err = wanted.await(ctx, client, func(status control.Status) bool {
+	return showSteps(cmd, client, wanted, func(control.Status) bool { return false })
+}
+
+// tokenText is empty for no token.
+func tokenText(token *onboardingv1.JoinToken) (string, error) {
+	if token == nil {
+		return "", nil
+	}
+	return jointoken.Format(token)
+}
+
+// showSteps shows each step of a join until the goal is reached, or until something needs a person or giveUp is true.
+func showSteps(cmd *cobra.Command, client control.Client, wanted goal, giveUp func(control.Status) bool) error {
+	out, shown := terminal.NewScreen(cmd.OutOrStdout()), map[string]bool{}
+	err := wanted.await(cmd.Context(), client, func(status control.Status) bool {
 		for _, result := range status.Checks {
 			slow := result.Name == check.SidecarBinary || result.Name == check.Identity || strings.Contains(result.Message, onboardingv1.StillFetching)
 			line := fmt.Sprint(result.Name, result.State, slow)
@@ -112,7 +135,7 @@ func join(cmd *cobra.Command, options agent.Options, sources config.Sources, wan
 			}
 		}
 		// The rest may mend by itself.
-		return status.Check == check.Config || status.Link.Reason != "" && status.Link.Reason != string(link.Unreachable) && status.Link.Reason != "UNAVAILABLE"
+		return giveUp(status) || status.Check == check.Config || status.Link.Reason != "" && status.Link.Reason != string(link.Unreachable) && status.Link.Reason != "UNAVAILABLE"
 	})
 	switch {
 	case err != nil:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,41 +19,63 @@ func newLeaveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "leave", Short: "Take the host out of the mesh, and remove its state", Example: "  sudo onboarding-agent leave", Args: cobra.NoArgs,
 		Long: "Withdraw the host, drain its sidecar, undo the firewall rules and the hosts file, and delete its key. " +
-			"The packaged service is disabled, and its token and onboarding config are deleted. It works with the daemon down.",
+			"The packaged service is disabled, and its token and onboarding config are deleted. It works with the daemon down. " +
+			"With --workload, take one of several workloads away, and give its units back to the host's network.",
 	}
 	keep := cmd.Flags().Bool("keep-identity", false, "delete nothing, so that the host can return")
-	cmd.RunE = withOptions(func(cmd *cobra.Command, options agent.Options) error {
-		ctx, out := cmd.Context(), terminal.NewScreen(cmd.OutOrStdout())
+	restart := cmd.Flags().Bool("restart", false, "restart the running units of the workloads that leave, which have no network until then")
+	cmd.RunE = withOptions(func(cmd *cobra.Command, options agent.Options) (err error) {
 		packaged := service.Installed() && options.Dir == state.DefaultDir
-		if packaged && os.Geteuid() != 0 {
+		switch {
+		case packaged && os.Geteuid() != 0:
 			return errors.New("leaving needs root; run it again with sudo")
+		case options.Workload != "" && *keep:
+			return terminal.Usagef("--keep-identity is for the whole host; to take one workload out for a while, cordon it")
 		}
-		cmd.PrintErrln("Withdrawing the host and draining its sidecar.")
-		status, err := clientOf(options).Give(ctx, control.Order{Verb: control.Leave, KeepIdentity: *keep}, func(control.Status) bool { return true })
-		down := errors.Is(err, control.ErrNotRunning)
-		if packaged && (err == nil || down) {
-			err = service.Disable(ctx)
-		} else if down {
-			err = nil
+		stranded := unitsInside(cmd.Context(), options)
+		if options.Workload != "" {
+			err = leaveWorkload(cmd, options)
+		} else {
+			err = leave(cmd, options, packaged, *keep)
 		}
-		if err == nil && down {
-			options.Systemd, options.Log = packaged, slog.New(slog.DiscardHandler)
-			status, err = agent.Leave(ctx, options, *keep)
+		switch {
+		case err != nil || len(stranded) == 0:
+		case *restart:
+			err = service.RestartUnits(cmd.Context(), stranded)
+		default:
+			terminal.NewScreen(cmd.OutOrStdout()).Line("", "Its units have no network until you run `systemctl restart "+strings.Join(stranded, " ")+"`.")
 		}
-		if err == nil && packaged && !*keep {
-			err = errors.Join(service.Unconfigure(), options.Dir.RemoveLock())
-		}
-		if err != nil {
-			return err
-		}
-		for _, warning := range status.Warnings {
-			out.Field("Warning", warning)
-		}
-		out.Line("The host has left the mesh.", "")
-		if *keep {
-			out.Line("The plane keeps its enrollment. If the host will not return, remove that with `onboarding-plane forget`.", "")
-		}
-		return nil
+		return err
 	})
-	return cmd
+	return aboutWorkload(cmd)
+}
+
+func leave(cmd *cobra.Command, options agent.Options, packaged, keep bool) error {
+	ctx, out := cmd.Context(), terminal.NewScreen(cmd.OutOrStdout())
+	cmd.PrintErrln("Withdrawing the host and draining its sidecar.")
+	status, err := options.Client().Give(ctx, control.Order{Verb: control.Leave, KeepIdentity: keep}, func(control.Status) bool { return true })
+	down := errors.Is(err, control.ErrNotRunning)
+	if packaged && (err == nil || down) {
+		err = service.Disable(ctx)
+	} else if down {
+		err = nil
+	}
+	if err == nil && down {
+		options.Systemd, options.Log = packaged, slog.New(slog.DiscardHandler)
+		status, err = agent.Leave(ctx, options, keep)
+	}
+	if err == nil && packaged && !keep {
+		err = errors.Join(service.Unconfigure(), options.Dir.RemoveLock())
+	}
+	if err != nil {
+		return err
+	}
+	for _, warning := range status.Warnings {
+		out.Field("Warning", warning)
+	}
+	out.Line("The host has left the mesh.", "")
+	if keep {
+		out.Line("The plane keeps its enrollment. If the host will not return, remove that with `onboarding-plane forget`.", "")
+	}
+	return nil
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"mesh.internal/onboarding/agent/config"
-	"mesh.internal/onboarding/sidecar/runner"
 	"mesh.internal/onboarding/terminal"
 )
 
@@ -48,20 +47,10 @@ func newRootCommand() *cobra.Command {
 	root.Example = "  sudo onboarding-agent join < token\n  onboarding-agent status"
 	addHostFlags(root)
 	root.PersistentPreRun = warnOfBlanks
-	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), newWaitCommand(), newStatusCommand(), newDoctorCommand(),
-		newConfigCommand(), newCordonCommand(), newUncordonCommand(), newRestartCommand(), newClosePortsCommand(), newManCommand(),
-		&cobra.Command{
-			Use: "exec-sidecar", Hidden: true, Args: cobra.NoArgs,
-			RunE: func(*cobra.Command, []string) error { return runner.ExecSidecar() },
-		},
-		&cobra.Command{
-			Use: "add-sidecar", Hidden: true, Args: cobra.NoArgs,
-			RunE: func(*cobra.Command, []string) error { return runner.AddSidecar() },
-		},
-		&cobra.Command{
-			Use: runner.HoldCommand, Hidden: true, Args: cobra.NoArgs,
-			RunE: func(cmd *cobra.Command, _ []string) error { return runner.HoldSidecars(cmd.Context()) },
-		})
+	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), aboutUnit(newWaitCommand()), aboutWorkload(newStatusCommand()),
+		aboutWorkload(newDoctorCommand()), newConfigCommand(), aboutUnit(newCordonCommand()), aboutUnit(newUncordonCommand()), aboutWorkload(newRestartCommand()),
+		newClosePortsCommand(), newManCommand())
+	root.AddCommand(unitCommands()...)
 	terminal.Complete(root, version)
 	return root
 }

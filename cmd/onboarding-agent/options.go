@@ -2,18 +2,22 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/viper"
 
 	"mesh.internal/onboarding/agent"
 	"mesh.internal/onboarding/agent/config"
-	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/sidecar/systemd"
 	"mesh.internal/onboarding/terminal"
@@ -27,6 +31,43 @@ func addHostFlags(root *cobra.Command) {
 	flags.String("agent-config", config.DefaultAgentFile, "AgentConfiguration `file`")
 	flags.String("join-token-file", config.DefaultJoinTokenFile, "`file` that holds a join token")
 	flags.String("root-certs-file", config.DefaultRootCertsFile, "PEM `file` of the roots by which to verify the plane")
+	flags.String("workloads-dir", config.DefaultWorkloadsDir, "`directory` of the WorkloadConfiguration files, on a host that has several workloads")
+}
+
+// aboutWorkload lets a command be about one of a host's several workloads.
+func aboutWorkload(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().String("workload", "", "only the workload of this `name`, on a host that has several")
+	return cmd
+}
+
+// aboutUnit is aboutWorkload for the commands that onboarding-app@.service runs, which know only the application's unit.
+func aboutUnit(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().String("unit", "", "only the workload that has this `unit`, if the host has several")
+	return aboutWorkload(cmd)
+}
+
+// workloadOf reads --workload and --unit. No variable stands in for them, which would quietly narrow a command.
+func workloadOf(cmd *cobra.Command, dir state.Dir) (string, error) {
+	name, _ := cmd.Flags().GetString("workload")
+	if cmd.Flags().Changed("workload") {
+		if err := onboardingv1.CheckWorkloadName(name); err != nil {
+			return "", terminal.Usagef("--workload: %v", err)
+		}
+		return name, nil
+	}
+	unit, _ := cmd.Flags().GetString("unit")
+	names, _ := dir.WorkloadNames()
+	if unit == "" || len(names) == 0 {
+		return "", nil
+	}
+	for _, name := range names {
+		if stored, err := dir.Workload(name); errors.Is(err, fs.ErrPermission) {
+			return "", errors.New("--unit needs root; run it again with sudo, or give --workload")
+		} else if stored != nil && slices.Contains(stored.Settings.Units, config.ServiceUnit(unit)) {
+			return name, nil
+		}
+	}
+	return "", fmt.Errorf("no workload has the unit %.200q; `onboarding-agent status` lists each one's", unit)
 }
 
 // optionsOf reads a command's flags. ONBOARDING_AGENT_STATE_DIR stands in for --state-dir, and so on.
@@ -49,8 +90,11 @@ func optionsOf(cmd *cobra.Command) (agent.Options, error) {
 		OnboardingFile: v.GetString("onboarding-config"), OnboardingText: v.GetString("onboarding-text"),
 		AgentFile: v.GetString("agent-config"), AgentText: v.GetString("agent-text"),
 		JoinTokenFile: v.GetString("join-token-file"), JoinTokenText: v.GetString("token-text"),
-		RootCertsFile: v.GetString("root-certs-file"), RootCertsText: v.GetString("roots-text"),
+		RootCertsFile: v.GetString("root-certs-file"), RootCertsText: v.GetString("roots-text"), WorkloadsDir: v.GetString("workloads-dir"),
 	}}
+	if options.Workload, err = workloadOf(cmd, options.Dir); err != nil {
+		return options, err
+	}
 	if text := v.GetString("address"); text != "" {
 		address, err := netip.ParseAddr(text)
 		if err != nil || address.Zone() != "" || address.IsUnspecified() {
@@ -84,5 +128,3 @@ func withOptions(run func(*cobra.Command, agent.Options) error) func(*cobra.Comm
 		return run(cmd, options)
 	}
 }
-
-func clientOf(options agent.Options) control.Client { return control.Client{Dir: string(options.Dir)} }

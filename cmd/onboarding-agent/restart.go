@@ -28,7 +28,7 @@ func newRestartCommand() *cobra.Command {
 		defer cancel()
 		var before *control.Status
 		var shown []string
-		status, err := clientOf(options).Give(ctx, control.Order{Verb: control.Restart}, func(status control.Status) bool {
+		status, err := options.Client().Give(ctx, control.Order{Verb: control.Restart}, func(status control.Status) bool {
 			before = cmp.Or(before, &status)
 			if note := status.Sidecar.SwapNote; note != "" && !slices.Contains(shown, note) {
 				shown = append(shown, note)

@@ -26,7 +26,7 @@ func newRunCommand() *cobra.Command {
 			slog.SetDefault(options.Log)
 			reloads := make(chan os.Signal, 1)
 			signal.Notify(reloads, syscall.SIGHUP)
-			options.Inspect = inspect.Host{Options: options}.Answer
+			options.Inspect = inspect.Host{Options: options}.Of
 			return agent.Run(cmd.Context(), options, reloads)
 		}),
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,11 +26,11 @@ func newStatusCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = withOptions(func(cmd *cobra.Command, options agent.Options) error {
-		status, err := clientOf(options).Status(cmd.Context())
+		status, err := options.Client().Status(cmd.Context())
 		if errors.Is(err, control.ErrNotRunning) {
 			status = control.Status{
 				Phase: "stopped", Verdict: err.Error(), Fix: startFix, AgentVersion: version,
-				Cordons: []string{}, Warnings: []string{}, Checks: check.NewList(), Sidecar: control.Sidecar{MeshRoots: []string{}},
+				Cordons: []string{}, Warnings: []string{}, Checks: check.NewList(options.Workload), Sidecar: control.Sidecar{MeshRoots: []string{}},
 			}
 			if options.Dir != state.DefaultDir {
 				status.Fix = "check that --state-dir is " + string(options.Dir) + " for the daemon too, or start it"
@@ -57,12 +58,20 @@ func printStatus(s terminal.Screen, status control.Status) {
 		s.Line("Not serving: ", status.Verdict)
 		s.Field("Fix", status.Fix)
 	}
+	if len(status.Workloads) > 0 {
+		printWorkloads(s, status)
+		return
+	}
 	if status.Group != "" {
 		s.Gap()
 	}
 	s.Field("Host", status.Host)
 	s.Field("Group", status.Group)
 	s.Field("Address", status.Address)
+	if workload := status.Workload; workload != nil {
+		s.Field("Units", strings.Join(workload.Units, " "))
+		s.Field("Ports", forwardsOf(workload))
+	}
 	if link := status.Link; link.Connected {
 		s.Field("Plane", fmt.Sprintf("%s, linked to replica %s", link.Endpoint, link.Replica))
 	} else if link.Endpoint != "" {
@@ -97,6 +106,28 @@ func printStatus(s terminal.Screen, status control.Status) {
 	for _, warning := range status.Warnings {
 		s.Field("Warning", warning)
 	}
+}
+
+func printWorkloads(s terminal.Screen, host control.Status) {
+	rows := [][]string{{"WORKLOAD", "GROUP", "UNITS", "STATUS"}}
+	for _, each := range host.Workloads {
+		rows = append(rows, []string{each.Workload.Name, each.Group, strings.Join(each.Workload.Units, " "), each.Verdict})
+	}
+	s.Gap()
+	s.Table(rows)
+	s.Gap()
+	for _, warning := range host.Warnings {
+		s.Field("Warning", warning)
+	}
+	s.Field("More", "`onboarding-agent status --workload NAME`")
+}
+
+func forwardsOf(workload *control.Workload) string {
+	var pairs []string
+	for _, forward := range workload.Forwards {
+		pairs = append(pairs, fmt.Sprintf("%d to %d", forward.HostPort, forward.Port))
+	}
+	return strings.Join(pairs, ", ")
 }
 
 // goal is what wait and join wait for.
@@ -156,7 +187,7 @@ func newWaitCommand() *cobra.Command {
 		Use: "wait", Short: "Wait until the host is serving", Example: "  onboarding-agent wait --for sidecar --timeout 2m", Args: cobra.NoArgs,
 		Long: "Wait until the host is serving, or until its sidecar is ready. It waits for the daemon to appear, too.",
 		RunE: withOptions(func(cmd *cobra.Command, options agent.Options) error {
-			return wanted.await(cmd.Context(), clientOf(options), func(control.Status) bool { return false })
+			return wanted.await(cmd.Context(), options.Client(), func(control.Status) bool { return false })
 		}),
 	}
 	wanted.addTo(cmd)

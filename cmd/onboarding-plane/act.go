@@ -31,6 +31,10 @@ type actionFlags struct {
 func addAction(cluster *clusterFlags, cmd *cobra.Command, verb onboarding.Verb, done string) *actionFlags {
 	a := &actionFlags{selectionFlags: addSelection(cluster, cmd), action: onboarding.Action{Verb: verb}, done: done}
 	cmd.Flags().StringVar(&a.action.Reason, "reason", "", "`text` that says why, for the audit log and the host's events")
+	// A label must suit each workload's own group.
+	if verb != onboarding.VerbLabel {
+		cmd.Flags().BoolVar(&a.action.WholeHost, "whole-host", false, "also every other workload of the same machine, which takes rights in their namespaces")
+	}
 	cmd.Flags().BoolFunc("dry-run", "only say what would happen", func(value string) error {
 		// These are kubectl's words.
 		if a.action.DryRun = slices.Contains([]string{"true", "client", "server"}, value); !a.action.DryRun && value != "false" && value != "none" {
@@ -82,6 +86,9 @@ func (a *actionFlags) run(cmd *cobra.Command, all fleet.Fleet, hosts []fleet.Hos
 	action, s := fleet.NewAction(a.action, len(hosts)), terminal.NewScreen(cmd.OutOrStdout())
 	var accepted []fleet.Host
 	var failures []error
+	if action.Verb == onboarding.VerbEvict && !action.WholeHost && slices.ContainsFunc(hosts, func(h fleet.Host) bool { return h.Workload != "" }) {
+		defer terminal.NewScreen(cmd.ErrOrStderr()).Line("Warning: ", "a workload's machine keeps its key, and any other workloads; if the machine is compromised, pass --whole-host.")
+	}
 	err := all.Act(cmd.Context(), hosts, action, func(host fleet.Host, result onboarding.Result) {
 		if result.Error != "" {
 			failures = append(failures, failureOn(host, result.Error))

@@ -57,6 +57,8 @@ func printDescription(cmd *cobra.Command, d fleet.Description) {
 		{"  Service account", d.ServiceAccount},
 		{"  Labels", strings.Join(d.OwnLabels(), " ")},
 		{"  Hostname", d.Hostname},
+		{"  Workload", d.Workload},
+		{"  Host ports", strings.Join(d.HostPortPairs(), " ")},
 		{"  Address", cmp.Or(d.Address, d.LastAddress)},
 		{"  Locality", d.Locality},
 		{"  Link to", d.ConnectedTo},

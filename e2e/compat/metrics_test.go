@@ -43,7 +43,7 @@ func serveAgentMetrics(t *testing.T) (url string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	programs.Check(t, err)
 	// Some series appear only with a check or a certificate.
-	status := &control.Status{Checks: check.NewList(), Sidecar: control.Sidecar{CertificateExpiresAt: time.Now()}}
+	status := &control.Status{Checks: check.NewList(""), Sidecar: control.Sidecar{CertificateExpiresAt: time.Now()}}
 	go agentmetrics.Serve(t.Context(), listener, func() *control.Status { return status })
 	return "http://" + listener.Addr().String()
 }

@@ -116,11 +116,11 @@ func securityCases(t *testing.T) []parityCase {
 	_, forged := newJWT(t)
 	return []parityCase{{
 		name: "STRICT refuses plaintext", only: fromOutside,
-		request: "get $TARGET_IP:8080 | grep -E -c 'failed with (52|56)'", want: "1",
+		request: "get $DIRECT_8080 | grep -E -c 'failed with (52|56)'", want: "1",
 	}, {
 		name: "port-level mutual TLS", only: fromOutside,
 		config:  onTarget("PeerAuthentication", `mtls: {mode: STRICT}, portLevelMtls: {"8081": {mode: PERMISSIVE}}`),
-		request: "get $TARGET_IP:8081; get $TARGET_IP:8080 | grep -E -c 'failed with (52|56)'", want: "$TARGET 1",
+		request: "get $DIRECT_8081; get $DIRECT_8080 | grep -E -c 'failed with (52|56)'", want: "$TARGET 1",
 	}, {
 		name:    "principals",
 		config:  allow("principals: [$TRUST_DOMAIN/ns/$NAMESPACE/sa/$CALLER]", "principals: [$TRUST_DOMAIN/ns/$NAMESPACE/sa/other]"),
@@ -197,6 +197,7 @@ func knownDifferences() []parityCase {
 		name: "plaintext to a port that the workload does not declare", only: fromOutside,
 		request: "get $TARGET_IP:8082 | sed -E 's/.*failed with (52|56)/refused/'", want: "refused",
 		onVM: "$TARGET", why: "inbound capture covers only declared and routed ports, so STRICT does not apply to the others",
+		inWorkload: "curl failed with 7",
 	}, {
 		name: "a Service port with a declared port's name and another target", only: inbound,
 		config:  service("selector: {app: $TARGET}, ports: [{name: http, port: 90, targetPort: 8081}]"),

@@ -37,6 +37,8 @@ type parityCase struct {
 	want   string
 	// onVM is the outcome of a known difference, and why says what causes it.
 	onVM, why string
+	// inWorkload is the outcome for one of a VM's several workloads, if that is another.
+	inWorkload string
 }
 
 // settle is how long a VM gets to do as a pod does, before a known difference counts as still there.
@@ -97,6 +99,9 @@ func (s site) compare(t *testing.T, vm *podcluster.Workload, cases []parityCase)
 }
 
 func (c parityCase) compare(t *testing.T, pod, vm scene) {
+	if vm.target.Workload != "" {
+		c.onVM = cmp.Or(c.inWorkload, c.onVM)
+	}
 	var both sync.WaitGroup
 	var podErr, vmErr error
 	both.Go(func() { podErr = pod.run(t, c, c.want) })
@@ -129,7 +134,11 @@ func (s site) scenes(m *podcluster.Mesh, subject *podcluster.Workload) map[direc
 
 // expand fills in a case's variables. $URL is the target's Service, and $POOL a Service of all the namespace's sidecars.
 func (s scene) expand(text, key string) string {
+	direct := func(port int) string {
+		return fmt.Sprint(s.target.Address, ":", cmp.Or(s.target.HostPorts[port], port))
+	}
 	return strings.NewReplacer(
+		"$DIRECT_8080", direct(podcluster.HTTPPort), "$DIRECT_8081", direct(podcluster.SecondHTTPPort),
 		"$NAMESPACE", s.mesh.Namespace, "$KEY", key, "$OUTSIDE", s.outside, "$TRUST_DOMAIN", s.trustDomain, "$GATEWAY", podcluster.GatewayName, "$INGRESS", s.ingress,
 		"$CALLER_IP", s.caller.Address, "$CALLER", s.caller.Name, "$TARGET_IP", s.target.Address, "$TARGET", s.target.Name,
 		"$HOST", s.target.Name+"."+s.mesh.Namespace+".svc",

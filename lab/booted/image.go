@@ -16,9 +16,9 @@ import (
 func Image(ctx context.Context) (string, error) {
 	return debian.Root{
 		Purpose:  "booted hosts",
-		Packages: "systemd,systemd-sysv,dbus,cloud-init,curl,ca-certificates,rpm,nftables,iproute2,procps,sudo,systemd-resolved,dnsmasq-base,openssh-server,redis-server",
+		Packages: "systemd,systemd-sysv,dbus,cloud-init,curl,ca-certificates,rpm,nftables,iproute2,procps,sudo,systemd-resolved,libnss-resolve,dnsmasq-base,openssh-server,redis-server",
 		// Only a test that wants these pays for their start.
-		Customise: `chroot "$1" systemctl disable ssh systemd-resolved redis-server`,
+		Customise: `chroot "$1" systemctl disable ssh systemd-resolved redis-server; sed -i 's/ resolve \[!UNAVAIL=return\]//' "$1/etc/nsswitch.conf"`,
 	}.Build(ctx)
 }
 

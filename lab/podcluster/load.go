@@ -19,7 +19,7 @@ type Load struct {
 // StartLoad makes up to 50 calls a second to a host:port, each on a new connection.
 func (w *Workload) StartLoad(address string) Load {
 	w.mesh.t.Helper()
-	l := Load{from: w, file: "/tmp/load-" + address}
+	l := Load{from: w, file: "/tmp/load-" + w.Workload + address}
 	w.Run(fmt.Sprintf("touch %[2]s; setsid --fork app load %[1]s >%[2]s 2>&1 </dev/null", address, l.file))
 	return l
 }

@@ -14,6 +14,7 @@ import (
 	"mesh.internal/onboarding/lab/booted"
 	"mesh.internal/onboarding/lab/process"
 	"mesh.internal/onboarding/lab/report"
+	"mesh.internal/onboarding/sidecar/systemd"
 )
 
 // The ports of every workload's application.
@@ -33,6 +34,10 @@ func application(name string) string {
 		"exec app serve --name %[2]s --http :%d,:%d,:%d --grpc :%d --tcp :%d", RedisPort, name, HTTPPort, SecondHTTPPort, SpareHTTPPort, GRPCPort, TCPPort)
 }
 
+func applicationUnit(name string) string {
+	return fmt.Sprintf("[Service]\nUser=nobody\nExecStart=sh -c %q\n", application(name))
+}
+
 func declaredPorts() map[string]int {
 	return map[string]int{"http": HTTPPort, "http-second": SecondHTTPPort, "grpc": GRPCPort, "tcp": TCPPort, "tcp-redis": RedisPort}
 }
@@ -40,10 +45,15 @@ func declaredPorts() map[string]int {
 // Workload is a pod or a booted host with the application, Redis and curl.
 type Workload struct {
 	Name, Address string
+	// HostPorts has the host's port for each of the application's, for one of several workloads that has others.
+	HostPorts map[int]int
+	// Workload is the name of such a workload on its host.
+	Workload string
 
 	mesh *Mesh
 	// onHost runs a script as root. It is nil for a pod.
 	onHost func(ctx context.Context, script string) (string, error)
+	booted *booted.Host
 }
 
 // AddService creates a service account, and a Service with the declared ports for the workloads with the label app=name.
@@ -150,17 +160,17 @@ func (m *Mesh) BootIdleHost(name, userData string) *Workload {
 		"etc/resolv.conf": resolver,
 		// The agent must not look for a cloud's metadata service.
 		"etc/onboarding-agent/agent.config.yaml": "{apiVersion: config.agent.onboarding.tetrate.io/v1alpha1, kind: AgentConfiguration, host: {none: {}}}\n",
-		"etc/systemd/system/app.service":         fmt.Sprintf("[Service]\nUser=nobody\nExecStart=sh -c %q\n", application(name)),
+		"etc/systemd/system/app.service":         applicationUnit(name),
 	}})
 	m.Check(err)
 	m.t.Cleanup(func() {
 		if m.t.Failed() {
-			journal, _ := host.Run(context.Background(), "onboarding-agent status || true; journalctl --no-pager -o short-precise -n 60 -u 'onboarding-*' -u app")
+			journal, _ := host.Run(context.Background(), "onboarding-agent status || true; journalctl --no-pager -o short-precise -n 100 -u 'onboarding-*' -u app")
 			m.t.Logf("--- host %s\n%s", name, journal)
 		}
 		host.PowerOff()
 	})
-	return &Workload{Name: name, Address: address.String(), mesh: m, onHost: host.Run}
+	return &Workload{Name: name, Address: address.String(), mesh: m, onHost: host.Run, booted: host}
 }
 
 // Try runs a shell script as root, up to its first failure, and returns all that it printed, trimmed.
@@ -220,7 +230,7 @@ func (w *Workload) AwaitCall(address, server string) (call report.Call) {
 // SidecarLog returns what the workload's sidecar has printed, from where an operator would look.
 func (w *Workload) SidecarLog() (string, error) {
 	if w.onHost != nil {
-		return w.Try("journalctl --no-pager --output cat --unit onboarding-sidecar")
+		return w.Try("journalctl --no-pager --output cat --unit " + systemd.SidecarUnitOf(w.Workload))
 	}
 	return w.mesh.shell(w.mesh.t.Context(), fmt.Sprintf("kubectl logs --namespace %s %s --container istio-proxy", w.mesh.Namespace, w.Name))
 }

@@ -9,8 +9,9 @@ esac
 if [ -d /run/systemd/system ]; then
 	# The agent first, which withdraws the host and drains the sidecar.
 	systemctl stop onboarding-agent.service || true
-	systemctl stop onboarding-sidecar.service onboarding-ports.service || true
+	systemctl stop onboarding-sidecar.service 'onboarding-sidecar@*.service' onboarding-ports.service || true
 	# A stop leaves ports closed, and an agent that had crashed has left all its firewall rules.
+	# This also gives the units of several workloads back to the host's network.
 	/usr/bin/onboarding-agent leave --keep-identity || true
 fi
 if command -v systemctl >/dev/null; then

@@ -33,6 +33,8 @@ type Run struct {
 	// Cluster has no cache, and By is the operator.
 	Cluster client.Client
 	By      string
+	// Request is nil for an administrator's command, which has every right.
+	Request *onboarding.HostRequest
 }
 
 // Target is a host, and the key of its enrollment, which is empty if it has none.
@@ -45,11 +47,12 @@ func (r Run) On(ctx context.Context, targets []Target) []onboarding.Result {
 	group.SetLimit(workers)
 	for i, target := range targets {
 		group.Go(func() error {
-			result := onboarding.Result{Host: target.Host.Name}
-			err := retry.RetryOnConflict(wait.Backoff{Steps: 8, Duration: 10 * time.Millisecond, Factor: 2}, func() (err error) {
-				result.Outcome, err = r.on(ctx, target)
-				return err
-			})
+			act := r.onOne
+			if r.WholeHost {
+				act = r.onWholeHost
+			}
+			outcome, err := act(ctx, target)
+			result := onboarding.Result{Host: target.Host.Name, Outcome: outcome}
 			if err != nil {
 				result.Outcome, result.Error = "", fmt.Sprintf("%.1000s", err)
 			}
@@ -59,6 +62,14 @@ func (r Run) On(ctx context.Context, targets []Target) []onboarding.Result {
 	}
 	_ = group.Wait()
 	return results
+}
+
+func (r Run) onOne(ctx context.Context, target Target) (outcome string, err error) {
+	err = retry.RetryOnConflict(wait.Backoff{Steps: 8, Duration: 10 * time.Millisecond, Factor: 2}, func() (err error) {
+		outcome, err = r.on(ctx, target)
+		return err
+	})
+	return outcome, err
 }
 
 // host is what an action reads. record is nil for an absent host.
@@ -107,8 +118,12 @@ func (r Run) on(ctx context.Context, target Target) (outcome string, err error) 
 		spec.Cordoned, spec.CordonQueued, outcome = false, false, "is uncordoned. A cordon that was set on the host itself stays."
 	case onboarding.VerbEvict:
 		spec.Evicted, outcome = true, "is evicted. Its certificate stays valid until it expires."
+		spec.WholeHostEvicted = spec.WholeHostEvicted || r.WholeHost && spec.Workload != ""
 	case onboarding.VerbReadmit:
-		spec.Evicted, outcome = false, "may return."
+		if spec.WholeHostEvicted && !r.WholeHost {
+			return "", fmt.Errorf("%s was evicted with its whole host; pass --whole-host", h.name)
+		}
+		spec.Evicted, spec.WholeHostEvicted, outcome = false, false, "may return."
 	case onboarding.VerbRestart:
 		spec.Restart, outcome, err = r.Restart, "will get a new sidecar in its turn.", h.record.CheckReachable(h.name)
 	case onboarding.VerbLabel:

@@ -78,7 +78,7 @@ func (r Requests) answer(ctx context.Context, request *onboarding.HostRequest) e
 			}
 			targets = append(targets, target)
 		}
-		request.Status.Results = Run{Action: *action, Cluster: r.Live, By: request.Spec.Requester}.On(ctx, targets)
+		request.Status.Results = Run{Action: *action, Cluster: r.Live, By: request.Spec.Requester, Request: request}.On(ctx, targets)
 	}
 	plane := r.Advertisement()
 	request.Status.Plane = &onboarding.PlaneAddress{

@@ -74,7 +74,7 @@ func (l Log) updated(oldObject, newObject any) {
 func verbsBetween(was, is *onboarding.EnrollmentSpec, stamp Stamp) (verbs []onboarding.Verb) {
 	wasCordoned, cordoned := was.Cordoned || was.CordonQueued, is.Cordoned || is.CordonQueued
 	for verb, done := range map[onboarding.Verb]bool{
-		onboarding.VerbEvict: is.Evicted && !was.Evicted, onboarding.VerbReadmit: was.Evicted && !is.Evicted,
+		onboarding.VerbEvict: is.Evicted && !was.Evicted || is.WholeHostEvicted && !was.WholeHostEvicted, onboarding.VerbReadmit: was.Evicted && !is.Evicted,
 		// The plane's own write in a host's turn has no stamp, and one that jumps the queue has.
 		onboarding.VerbCordon:       cordoned && !wasCordoned || is.Cordoned && !was.Cordoned && stamp.Action != "",
 		onboarding.VerbUncordon:     wasCordoned && !cordoned,

@@ -24,11 +24,17 @@ type Stamp struct{ Action, By, Reason string }
 
 // Whoami returns the name by which the API server knows a client, whatever its credentials are.
 func Whoami(ctx context.Context, cluster client.Writer) (string, error) {
+	user, err := User(ctx, cluster)
+	return user.Username, err
+}
+
+// User returns all that the API server knows of a client.
+func User(ctx context.Context, cluster client.Writer) (authenticationv1.UserInfo, error) {
 	review := new(authenticationv1.SelfSubjectReview)
 	if err := cluster.Create(ctx, review); err != nil {
-		return "", fmt.Errorf("cannot ask the API server who you are: %w", err)
+		return authenticationv1.UserInfo{}, fmt.Errorf("cannot ask the API server who you are: %w", err)
 	}
-	return review.Status.UserInfo.Username, nil
+	return review.Status.UserInfo, nil
 }
 
 // Put stamps an object that is about to be written.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,6 +41,14 @@ func Entry(group *networkingv1.WorkloadGroup, record *registration.WorkloadAutoR
 	}
 	if entry.GetAddress() != "" {
 		entry.Address = cmp.Or(own.DNSName, entry.GetAddress())
+	}
+	for name, port := range record.Status.HostPorts {
+		if entry.GetPorts()[name] != 0 {
+			entry.Ports[name] = uint32(max(port, 0))
+		}
+	}
+	if record.Status.Enrollment.Workload != "" {
+		delete(entry.Labels, tunnelLabel)
 	}
 	if own.HBONE {
 		entry.Labels[tunnelLabel] = cmp.Or(entry.GetLabels()[tunnelLabel], "http")
@@ -81,14 +90,18 @@ func localityValue(locality string) string {
 }
 
 // EntryStatus decides what a host's entry takes from its state, and says what the host cannot have.
-func (t *Template) EntryStatus(state *onboardingv1.HostState, last registration.EntryStatus) (status registration.EntryStatus, warnings []string) {
+// workload says that it is one of its machine's several workloads.
+func (t *Template) EntryStatus(state *onboardingv1.HostState, last registration.EntryStatus, workload bool) (status registration.EntryStatus, warnings []string) {
 	running, notes := state.GetSidecar(), annotations(t.group)
 	if status.Injected = running.GetInjected(); status.Injected {
 		status.Network = t.config.Environment()[networkVariable]
 	} else {
 		status.Network = t.group.Spec.GetTemplate().GetNetwork()
 	}
-	status.HBONE = running.GetHbone() && t.config.AcceptsHBONE()
+	status.HBONE = running.GetHbone() && t.config.AcceptsHBONE() && !workload
+	if workload && t.ambient {
+		warnings = append(warnings, "a host has one port 15008, so its several workloads take no HBONE, and ambient callers cannot tell them apart; call them from sidecars, or give the workload a host of its own")
+	}
 	// The group's word counts first, and a host cannot take its own back: that would let it shed a cordon.
 	if asked := t.config.GetSidecar().GetDefaults(); asked != 0 {
 		status.OnlyWhileHealthy = t.ambient && asked > onboardingv1.FirstDefaults
@@ -114,6 +127,23 @@ func (t *Template) EntryStatus(state *onboardingv1.HostState, last registration.
 		}
 	}
 	return status, warnings
+}
+
+// HostPorts returns those of a workload's host ports that stand in for one of its group's ports, and names the others.
+func HostPorts(group *networkingv1.WorkloadGroup, claimed map[string]uint32) (accepted map[string]int32, warnings []string) {
+	own := group.Spec.GetTemplate().GetPorts()
+	for _, name := range slices.Sorted(maps.Keys(claimed)) {
+		if own[name] == 0 {
+			warnings = append(warnings, fmt.Sprintf("host port %s=%d is not used, since the group has no port of that name; its template.ports are %.200s",
+				name, claimed[name], fmt.Sprint(slices.Sorted(maps.Keys(own)))))
+			continue
+		}
+		if accepted == nil {
+			accepted = map[string]int32{}
+		}
+		accepted[name] = int32(claimed[name]) //nolint:gosec // The link has bounded it.
+	}
+	return accepted, warnings
 }
 
 // weightLimit is 0 unless a group allows its hosts a weight.

@@ -39,7 +39,7 @@ func TestEntryOfEachKindOfHost(t *testing.T) {
 		template := templateOf(t, c.spec, Mesh{Config: c.mesh, Values: "global: {network: east}"})
 		record := &registration.WorkloadAutoRegistration{Status: registration.Status{Address: "192.0.2.1"}}
 		var warnings []string
-		record.Status.Entry, warnings = template.EntryStatus(c.state, c.last)
+		record.Status.Entry, warnings = template.EntryStatus(c.state, c.last, false)
 		entry := Entry(template.group, record)
 		equal(t, name, fmt.Sprintf("%s %s %d %s %s %t", entry.GetAddress(), entry.GetNetwork(), entry.GetWeight(),
 			entry.GetLabels()[workloadNameLabel], entry.GetLabels()[tunnelLabel], record.Status.Entry.OnlyWhileHealthy), c.want)

@@ -229,7 +229,7 @@ func ofHost(t *testing.T, template *Template) settings {
 	programs.Check(t, json.Unmarshal([]byte(got.take("env ISTIO_METAJSON_LABELS")), &labels))
 	programs.Check(t, json.Unmarshal([]byte(cmp.Or(got.take("env ISTIO_METAJSON_POD_ANNOTATIONS"), "{}")), &metadata))
 	// Callers read this label from the entry.
-	if status, _ := template.EntryStatus(&onboardingv1.HostState{Sidecar: &onboardingv1.SidecarState{Hbone: true}}, registration.EntryStatus{}); status.HBONE {
+	if status, _ := template.EntryStatus(&onboardingv1.HostState{Sidecar: &onboardingv1.SidecarState{Hbone: true}}, registration.EntryStatus{}, false); status.HBONE {
 		labels[tunnelLabel] = "http"
 	}
 	delete(labels, networkLabel)

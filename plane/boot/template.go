@@ -237,6 +237,9 @@ type Host struct {
 	Release string
 	// RoutedPorts are those to which the mesh sends requests, in ascending order.
 	RoutedPorts []uint32
+	// Workload says that this is one of a machine's several workloads, to which Forwards lead.
+	Workload bool
+	Forwards []*onboardingv1.Forward
 }
 
 // WaitingWarnings says so if a host's sidecar lacks some of the injector's settings.
@@ -272,6 +275,12 @@ func (t *Template) For(host Host) *onboardingv1.BootConfig {
 	sidecar.Name, sidecar.Address, sidecar.Package = host.Name, host.Address, host.Package
 	sidecar.Generation, sidecar.Restart = t.Generation(host.Release), host.Restart
 	labels, injected := Labels(t.group, host.Labels), config.GetInjection().GetEnvironment()
+	if config.Forwards = host.Forwards; host.Workload {
+		delete(labels, tunnelLabel)
+		for _, environment := range []map[string]string{sidecar.GetEnvironment(), injected} {
+			environment[onboardingv1.HBONEVariable] = "false"
+		}
+	}
 	maps.Copy(sidecar.GetEnvironment(), labelEnvironment(labels))
 	if locality := Locality(t.group, host.Locality); locality != "" {
 		labels[localityLabel] = localityValue(locality)

@@ -114,7 +114,7 @@ func (c *checker) warningsOf(ctx context.Context, group *networkingv1.WorkloadGr
 	}
 	newHost := &onboardingv1.HostState{Sidecar: &onboardingv1.SidecarState{Generation: template.Generation(""), Defaults: onboardingv1.CurrentDefaults, Injected: true, Hbone: true}}
 	var record registration.WorkloadAutoRegistration
-	record.Status.Entry, _ = template.EntryStatus(newHost, record.Status.Entry)
+	record.Status.Entry, _ = template.EntryStatus(newHost, record.Status.Entry, false)
 	found := table.To(routes.Entry{Namespace: group.Namespace, Spec: boot.Entry(group, &record), Cluster: template.Cluster, Network: template.ClusterNetwork})
 	warnings := slices.Concat(template.Warnings, template.CaptureWarnings(found.Ports(), newHost.GetSidecar()), found.Warnings(template.Workload()))
 	if record.Status.Entry.HBONE {

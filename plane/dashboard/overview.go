@@ -228,7 +228,7 @@ func hasWords(h *fleet.Host, words []string) bool {
 	if len(words) == 0 {
 		return true
 	}
-	known := append(h.OwnLabels(), h.FullName(), groupOf(h), h.Address, h.LastAddress, h.Hostname, h.Locality, h.SidecarVersion, h.AgentVersion, string(h.State), h.Verdict())
+	known := append(h.OwnLabels(), h.FullName(), groupOf(h), h.Address, h.LastAddress, h.Hostname, h.Workload, h.Locality, h.SidecarVersion, h.AgentVersion, string(h.State), h.Verdict())
 	text := strings.ToLower(strings.Join(known, " "))
 	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }

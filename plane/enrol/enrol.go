@@ -43,8 +43,10 @@ type Join struct {
 	Digest    onboardingv1.Digest
 	Key       ed25519.PublicKey
 	Group     types.NamespacedName
-	Evidence  *onboardingv1.Evidence
-	Source    netip.Addr
+	// Workload is empty for a whole host.
+	Workload string
+	Evidence *onboardingv1.Evidence
+	Source   netip.Addr
 }
 
 // Enrol returns the enrollment of a host that may hold a link, making it if
@@ -97,11 +99,12 @@ func notAdmitted(decision admit.Decision) *onboardingv1.Refusal {
 
 // resume lets an enrolled host back in. One that is still registered keeps its
 // grace period, but one that is not joins afresh and must be admitted.
-func (e *Enroller) resume(ctx context.Context, enrollment *onboarding.Enrollment, changed bool) (*onboarding.Enrollment, error) {
+func (e *Enroller) resume(ctx context.Context, enrollment *onboarding.Enrollment, join Join, changed bool) (*onboarding.Enrollment, error) {
 	spec := &enrollment.Spec
 	if spec.Evicted {
 		return nil, Barred(enrollment)
 	}
+	changed, spec.Workload = changed || spec.Workload != join.Workload, join.Workload
 	group, err := e.group(ctx, types.NamespacedName{Namespace: spec.Namespace, Name: spec.Group})
 	if err != nil {
 		return nil, err
@@ -132,9 +135,17 @@ func (e *Enroller) place(ctx context.Context, enrollment *onboarding.Enrollment,
 		name = naming.Join(name, naming.Hash([]byte(enrollment.Name), 10))
 	}
 	spec := &enrollment.Spec
-	spec.PublicKey, spec.Namespace, spec.Group, spec.Host = join.Key, join.Group.Namespace, join.Group.Name, name
+	spec.Workload, spec.Namespace, spec.Group, spec.Host = join.Workload, join.Group.Namespace, join.Group.Name, name
 	spec.Dismissed, spec.UnadmittedSince, spec.AbsentSince = false, nil, nil
-	return e.store(ctx, enrollment)
+	bind(enrollment, join.Key)
+	isNew := enrollment.UID == ""
+	if err = e.store(ctx, enrollment); err == nil && isNew {
+		err = e.checkAgain(ctx, enrollment, join)
+	}
+	if err != nil {
+		return err
+	}
+	return e.revokeOldKeys(ctx, enrollment)
 }
 
 // store writes by compare-and-swap, so that of two keys for one identity only one wins.

@@ -15,27 +15,27 @@ import (
 )
 
 const (
-	hostIndex  = "host"
-	keyIndex   = "key"
-	tokenIndex = "token"
+	hostIndex    = "host"
+	keyIndex     = "key"
+	tokenIndex   = "token"
+	machineIndex = "machine"
 )
 
-// Index lets a cache find enrollments by host, by key and by token.
+// Index lets a cache find enrollments by host, by key, by token and by machine.
 func Index(ctx context.Context, indexer client.FieldIndexer) error {
-	by := func(index string, value func(*onboarding.EnrollmentSpec) string) error {
+	by := func(index string, value func(*onboarding.Enrollment) string) error {
 		return indexer.IndexField(ctx, &onboarding.Enrollment{}, index, func(object client.Object) []string {
 			if enrollment, ok := object.(*onboarding.Enrollment); ok {
-				return []string{value(&enrollment.Spec)}
+				return []string{value(enrollment)}
 			}
 			return nil
 		})
 	}
 	return errors.Join(
-		by(hostIndex, func(spec *onboarding.EnrollmentSpec) string { return spec.Namespace + "/" + spec.Host }),
-		by(tokenIndex, func(spec *onboarding.EnrollmentSpec) string {
-			return spec.Namespace + "/" + TokenOf(spec.Identity)
-		}),
-		by(keyIndex, func(spec *onboarding.EnrollmentSpec) string { return Fingerprint(spec.PublicKey) }))
+		by(hostIndex, func(e *onboarding.Enrollment) string { return HostKey(e).String() }),
+		by(tokenIndex, func(e *onboarding.Enrollment) string { return e.Spec.Namespace + "/" + TokenOf(e.Spec.Identity) }),
+		by(keyIndex, func(e *onboarding.Enrollment) string { return Fingerprint(e.Spec.PublicKey) }),
+		by(machineIndex, machineOf))
 }
 
 // HostKey names the registration and the entry of an enrolled host.
@@ -112,6 +112,9 @@ func TokenOf(identity registration.Identity) string {
 // Barred returns why an enrolled host must be out of the mesh, or nil.
 func Barred(enrollment *onboarding.Enrollment) *onboardingv1.Refusal {
 	switch spec := enrollment.Spec; {
+	case spec.Evicted && spec.WholeHostEvicted:
+		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_EVICTED,
+			"to undo that, run `onboarding-plane readmit --whole-host "+spec.Namespace+"/"+spec.Host+"`", "an operator has evicted this host, with all its workloads")
 	case spec.Evicted:
 		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_EVICTED,
 			"to undo that, run `onboarding-plane readmit "+spec.Namespace+"/"+spec.Host+"`", "an operator has evicted this host")

@@ -2,6 +2,7 @@ package enrol
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"time"
@@ -26,7 +27,7 @@ func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollme
 	if err != nil {
 		return nil, err
 	}
-	enrollment, found, err := e.read(ctx, Kind(host.Identity)+"-"+naming.Hash([]byte(host.InstanceKey()), 32))
+	enrollment, found, err := e.read(ctx, enrollmentName(Kind(host.Identity)+"-"+naming.Hash([]byte(host.InstanceKey()), 32), join))
 	if err != nil {
 		return nil, err
 	}
@@ -37,11 +38,11 @@ func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollme
 		if changed {
 			spec.Identity = host.Identity
 		}
-		resumed, err := e.resume(ctx, enrollment, changed)
+		resumed, err := e.resume(ctx, enrollment, join, changed)
 		// The facts on record may be what keeps the host out.
 		if reason := onboardingv1.RefusalOf(err).GetReason(); (reason == onboardingv1.Refusal_REASON_NOT_ADMITTED || reason == onboardingv1.Refusal_REASON_ADMISSION_ENDED) &&
 			e.refresh(ctx, enrollment, host) {
-			return e.resume(ctx, enrollment, false)
+			return e.resume(ctx, enrollment, join, false)
 		}
 		return resumed, err
 	}
@@ -56,13 +57,11 @@ func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollme
 	}
 	name := looked.HostName(join.Group.Name)
 	if found && !sameKey && !mayRebind(e.Attestor.Rebind(), spec, looked.Cloud, time.Now()) {
-		return nil, e.report(group, name, onboardingv1.Refuse(onboardingv1.Refusal_REASON_KEY_MISMATCH,
-			"if the host lost its state, run `onboarding-plane forget "+spec.Namespace+"/"+spec.Host+"`; if not, another machine or process is using its identity",
-			"this identity is already bound to another key, and nothing shows that the host was re-imaged"))
+		return nil, e.report(group, name, keyMismatch("if the host lost its state, run `onboarding-plane forget "+spec.Namespace+"/"+spec.Host+"`"))
 	}
 	spec.Identity, spec.Cloud = looked.Identity, looked.Cloud
 	rule, err := e.admit(ctx, group, spec)
-	if err != nil {
+	if err = cmp.Or(err, e.checkMachine(ctx, enrollment, join)); err != nil {
 		return nil, e.report(group, name, err)
 	}
 	if err := e.place(ctx, enrollment, join, name); err != nil {
@@ -73,6 +72,11 @@ func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollme
 	}
 	e.audit(enrollment, join, rule)
 	return enrollment, nil
+}
+
+func keyMismatch(fix string) *onboardingv1.Refusal {
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_KEY_MISMATCH, fix+"; if not, another machine or process is using its identity",
+		"this identity is already bound to another key, and nothing shows that the host was re-imaged")
 }
 
 // mayRebind reports whether an identity may move to a new key.

@@ -15,13 +15,13 @@ import (
 func (e *Enroller) byToken(ctx context.Context, join Join) (*onboarding.Enrollment, error) {
 	key, evidence := Fingerprint(join.Key), join.Evidence.GetToken()
 	use := token.Use{Group: join.Group, Evidence: evidence, Key: key, Source: join.Source}
-	enrollment, found, err := e.read(ctx, "token-"+key)
+	enrollment, found, err := e.read(ctx, enrollmentName("token-"+key, join))
 	if err != nil {
 		return nil, err
 	}
 	switch {
 	case found && (enrollment.Spec.Evicted || inGroup(enrollment, join.Group)):
-		return e.resume(ctx, enrollment, false)
+		return e.resume(ctx, enrollment, join, false)
 	case evidence == nil:
 		return nil, NotEnrolled()
 	case !e.Serves(join.Group.Namespace):
@@ -41,7 +41,7 @@ func (e *Enroller) byToken(ctx context.Context, join Join) (*onboarding.Enrollme
 	enrollment.Spec.Identity = registration.Identity{JoinToken: &registration.JoinTokenIdentity{Token: evidence.GetId(), Key: key}}
 	enrollment.Spec.Ephemeral = ephemeral
 	rule, err := e.admit(ctx, group, &enrollment.Spec)
-	if err = cmp.Or(unusable, err); err == nil {
+	if err = cmp.Or(unusable, err, e.checkMachine(ctx, enrollment, join)); err == nil {
 		err = e.Ledger.Spend(ctx, use)
 	}
 	if err != nil {

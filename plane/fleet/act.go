@@ -65,6 +65,9 @@ func (f Fleet) performer(ctx context.Context, hosts []Host, act onboarding.Actio
 
 func (f Fleet) actByRequest(ctx context.Context, batch []Host, act onboarding.Action) ([]onboarding.Result, error) {
 	spec := onboarding.HostRequestSpec{Action: &act}
+	if act.WholeHost {
+		spec.RequesterDetails = new(onboarding.UserDetails)
+	}
 	for _, host := range batch {
 		spec.Hosts = append(spec.Hosts, host.Name)
 	}

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -67,6 +68,9 @@ type Host struct {
 	Hostname       string            `json:"hostname"`
 	Locality       string            `json:"locality"`
 	ServiceAccount string            `json:"serviceAccount"`
+	// Workload is set for one of a machine's several workloads, and HostPorts are then the machine's ports that stand in for the group's.
+	Workload  string           `json:"workload"`
+	HostPorts map[string]int32 `json:"hostPorts"`
 	// Token is the id of the join token that it enrolled with, if any.
 	Token string `json:"token"`
 	// LastSeen is set for a host that has no link. LastAddress and Absence are set for one that has no registration either, if the plane saw it go.
@@ -108,7 +112,7 @@ func enrollmentOfAbsent(absent *onboarding.AbsentHost) *onboarding.Enrollment {
 
 func shownEnrollment(host metav1.Object, group string, identity registration.Identity, shown registration.EnrollmentStatus) *onboarding.Enrollment {
 	return &onboarding.Enrollment{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: cmp.Or(shown.Created, host.GetCreationTimestamp())}, Spec: onboarding.EnrollmentSpec{
-		Namespace: host.GetNamespace(), Host: host.GetName(), Group: group, Identity: identity, Cordoned: shown.Cordoned, ClusterLabels: shown.ClusterLabels,
+		Namespace: host.GetNamespace(), Host: host.GetName(), Group: group, Identity: identity, Workload: shown.Workload, Cordoned: shown.Cordoned, ClusterLabels: shown.ClusterLabels,
 	}}
 }
 
@@ -118,7 +122,7 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 	h := Host{
 		Namespace: spec.Namespace, Name: spec.Host, Group: spec.Group, State: Absent, Identity: enrol.Kind(spec.Identity),
 		Enrolled: enrollment.CreationTimestamp.UTC(), MeshRoots: []string{}, PlaneRoots: []string{}, Warnings: []string{},
-		Labels: map[string]string{}, Token: enrol.TokenOf(spec.Identity), enrollment: enrollment, record: record,
+		Labels: map[string]string{}, Workload: spec.Workload, HostPorts: map[string]int32{}, Token: enrol.TokenOf(spec.Identity), enrollment: enrollment, record: record,
 	}
 	if record == nil && absent != nil {
 		last := &absent.Spec.Last
@@ -128,6 +132,7 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 	if record != nil {
 		status, report := &record.Status, record.Spec.Registration
 		h.Hostname, h.Locality, h.ServiceAccount = status.Hostname, report.Host.Locality, status.Sidecar.ServiceAccount
+		maps.Copy(h.HostPorts, status.HostPorts)
 		if maps.Copy(h.Labels, record.Labels); status.LastSeen != nil {
 			h.LastSeen = status.LastSeen.UTC()
 		}
@@ -182,6 +187,8 @@ func (h Host) Verdict() string {
 		return "Serving, but Envoy rejects its configuration, so new routes and policies may not apply"
 	case h.State == Serving:
 		return "Serving"
+	case h.State == Evicted && h.enrollment.Spec.WholeHostEvicted:
+		return "Evicted with its whole host: undo that with `onboarding-plane readmit --whole-host`"
 	case h.State == Evicted:
 		return "Evicted: undo that with `onboarding-plane readmit`"
 	case h.State == Disconnected && h.Healthy:
@@ -215,6 +222,14 @@ func (h Host) OwnLabels() (pairs []string) {
 		if key != kube.GroupLabel && !strings.HasPrefix(key, "service.istio.io/") && !strings.HasPrefix(key, "security.istio.io/") {
 			pairs = append(pairs, key+"="+h.Labels[key])
 		}
+	}
+	return pairs
+}
+
+// HostPortPairs returns NAME=PORT for each of the host ports.
+func (h Host) HostPortPairs() (pairs []string) {
+	for _, name := range slices.Sorted(maps.Keys(h.HostPorts)) {
+		pairs = append(pairs, fmt.Sprint(name, "=", h.HostPorts[name]))
 	}
 	return pairs
 }

@@ -32,7 +32,11 @@ func (f Fleet) Inspect(ctx context.Context, host Host, inspection onboarding.Ins
 	secret := []byte(rand.Text())
 	sum := sha256.Sum256(secret)
 	inspection.SecretHash = hex.EncodeToString(sum[:])
-	request, err := f.request(ctx, host.Namespace, onboarding.HostRequestSpec{Hosts: []string{host.Name}, Inspection: &inspection})
+	spec := onboarding.HostRequestSpec{Hosts: []string{host.Name}, Inspection: &inspection}
+	if host.Workload != "" && inspection.Operation == onboarding.OperationAgentLogs {
+		spec.RequesterDetails = new(onboarding.UserDetails)
+	}
+	request, err := f.request(ctx, host.Namespace, spec)
 	if err != nil {
 		return err
 	}

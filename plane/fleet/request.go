@@ -20,9 +20,18 @@ import (
 const answerWait = time.Minute
 
 // request makes a HostRequest and returns it once the plane has answered. The caller then withdraws it.
+// It fills in the requester, and the requester's details unless they are nil.
 func (f Fleet) request(ctx context.Context, namespace string, spec onboarding.HostRequestSpec) (_ *onboarding.HostRequest, err error) {
-	if spec.Requester, err = audit.Whoami(ctx, f.Cluster); err != nil {
+	user, err := audit.User(ctx, f.Cluster)
+	if err != nil {
 		return nil, err
+	}
+	// Others in the namespace can read a request, so it says no more of its maker than the plane needs.
+	if spec.Requester = user.Username; spec.RequesterDetails != nil {
+		spec.RequesterDetails = &onboarding.UserDetails{UID: user.UID, Groups: user.Groups, Extra: map[string][]string{}}
+		for key, values := range user.Extra {
+			spec.RequesterDetails.Extra[key] = values
+		}
 	}
 	request := &onboarding.HostRequest{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "request-"}, Spec: spec}
 	if err := f.Cluster.Create(ctx, request); meta.IsNoMatchError(err) {

@@ -1,12 +1,14 @@
 package hosts
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
@@ -15,6 +17,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/kube/naming"
 )
@@ -48,6 +51,8 @@ type Holder struct {
 	Created        time.Time
 	// Registration is nil for an entry that is not a host's.
 	Registration *registration.WorkloadAutoRegistration
+	// MachineKey is set for one of a machine's several workloads, which share its address.
+	MachineKey []byte
 }
 
 // holders returns from the cache who has an address, with the oldest first.
@@ -61,7 +66,11 @@ func (h *Hosts) holders(ctx context.Context, address string) (found []Holder) {
 		name := client.ObjectKeyFromObject(object)
 		if !slices.ContainsFunc(found, func(each Holder) bool { return each.Name == name }) {
 			record, _ := kube.Get[registration.WorkloadAutoRegistration](ctx, h.Cluster, name, client.UnsafeDisableDeepCopy)
-			found = append(found, Holder{Name: name, Group: object.GetLabels()[kube.GroupLabel], Network: network, Created: object.GetCreationTimestamp().Time, Registration: record})
+			holder := Holder{Name: name, Group: object.GetLabels()[kube.GroupLabel], Network: network, Created: object.GetCreationTimestamp().Time, Registration: record}
+			if enrollment, _ := enrol.OfHost(ctx, h.Cluster, name); enrollment != nil && enrollment.Spec.Workload != "" {
+				holder.MachineKey = enrollment.Spec.PublicKey
+			}
+			found = append(found, holder)
 		}
 	}
 	for i := range records.Items {
@@ -92,6 +101,10 @@ func (d *decider) place(record *registration.WorkloadAutoRegistration) placement
 	address, objection := chooseAddress(record.Spec.Registration, d.Link.Source)
 	if objection != nil {
 		return placement{objection: objection}
+	}
+	if d.Enrollment.Spec.Workload != "" && strings.Contains(address, ":") {
+		return placement{objection: &onboardingv1.Health{Reason: onboardingv1.HealthNoAddress,
+			Message: "a host with several workloads takes requests over IPv4 only, and its address is " + address + "; name an IPv4 address with --address"}}
 	}
 	networks := []string{cmp.Or(d.Group.Spec.GetTemplate().GetNetwork(), record.Status.Entry.Network)}
 	switch template := d.Settings.Template; {
@@ -150,6 +163,9 @@ func (d *decider) takeAddress(address string, networks []string) (taken placemen
 		// Two that took the address in the same instant settle it by age.
 		if holder.Name == d.Key {
 			break
+		}
+		if own := &d.Enrollment.Spec; own.Workload != "" && bytes.Equal(holder.MachineKey, own.PublicKey) {
+			continue
 		}
 		// A team reads these messages, and must not learn the names of another's hosts.
 		sameNamespace, entry, taker := holder.Name.Namespace == d.Key.Namespace, "a WorkloadEntry of another namespace", "a host of another namespace"

@@ -89,14 +89,19 @@ func (d *decider) register() {
 	// While the group's settings are not valid, the entry stays as it is.
 	if template := d.Settings.Template; template != nil {
 		var denied []string
-		record.Status.Entry, denied = template.EntryStatus(state, last.Entry)
+		record.Status.Entry, denied = template.EntryStatus(state, last.Entry, d.Enrollment.Spec.Workload != "")
+		refused = append(refused, denied...)
+	}
+	if d.Enrollment.Spec.Workload != "" {
+		var denied []string
+		record.Status.HostPorts, denied = boot.HostPorts(d.Group, state.GetHostPorts())
 		refused = append(refused, denied...)
 	}
 	placed := d.place(record)
 	record.Status.Address, record.Status.Sidecar = placed.address, assigned.status
-	routed, misrouted := d.route(record)
+	routed, forwards, misrouted := d.route(record)
 	d.out.Config = assigned.config(boot.Host{
-		Name: record.Name, Address: placed.address, RoutedPorts: routed,
+		Name: record.Name, Address: placed.address, RoutedPorts: routed, Workload: d.Enrollment.Spec.Workload != "", Forwards: forwards,
 		Labels: boot.WithClusterLabels(d.Group, labels, d.Enrollment.Spec.ClusterLabels), Restart: d.Enrollment.Spec.Restart,
 		Locality: record.Spec.Registration.Host.Locality, Uninjected: !state.GetSidecar().GetInjected(),
 	}, state)

@@ -2,6 +2,9 @@ package hosts
 
 import (
 	"context"
+	"slices"
+
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 
 	networking "istio.io/api/networking/v1alpha3"
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
@@ -15,15 +18,22 @@ import (
 	"mesh.internal/onboarding/plane/routes"
 )
 
-// route returns the ports at which the mesh reaches a registration's entry, and what is amiss with them.
-func (d *decider) route(record *registration.WorkloadAutoRegistration) (ports []uint32, warnings []string) {
+// route returns the application's ports at which the mesh reaches a registration's entry, and what is amiss with them.
+// For one of several workloads it also returns the host's ports that lead to those.
+func (d *decider) route(record *registration.WorkloadAutoRegistration) (ports []uint32, forwards []*onboardingv1.Forward, warnings []string) {
 	template := d.Settings.Template
 	if template == nil {
-		return nil, nil
+		return nil, nil, nil
 	}
-	found := d.Settings.Routes(routedEntry(record, boot.Entry(d.Group, record), d.Entry, template))
+	spec, own := boot.Entry(d.Group, record), d.Group.Spec.GetTemplate().GetPorts()
+	onHost := spec.GetPorts()
+	spec.Ports = own
+	found := d.Settings.Routes(routedEntry(record, spec, d.Entry, template))
+	if d.Enrollment.Spec.Workload != "" {
+		forwards, warnings = found.Forwards(own, onHost)
+	}
 	ports = found.Ports()
-	return ports, append(template.CaptureWarnings(ports, d.Link.State.GetSidecar()), found.Warnings(template.Workload())...)
+	return ports, forwards, slices.Concat(warnings, template.CaptureWarnings(ports, d.Link.State.GetSidecar()), found.Warnings(template.Workload()))
 }
 
 // routedEntry includes the labels that other tools have put on the stored entry, which may be nil, since Services select by those too.

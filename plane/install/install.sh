@@ -1,9 +1,9 @@
 #!/bin/sh
 # Installs onboarding-agent from the plane that served this script, and starts it.
 #
-#   sh install.sh [TOKEN-FILE]
+#   sh install.sh [TOKEN-FILE [--workload NAME --unit UNIT ...]]
 #
-# With a token it joins the mesh, and returns once the host is serving.
+# With a token it joins the mesh, and returns once the host is serving. What follows the token is for `onboarding-agent join`.
 set -eu
 
 # The plane puts its address and its roots here.
@@ -75,7 +75,7 @@ install_rpm() {
 
 # Nothing runs until the last line has arrived.
 main() {
-	[ $# -le 1 ] || fail "the only argument is the file that holds the join token"
+	[ $# -le 1 ] || [ "${2%%=*}" = --workload ] || fail "the only argument is the file that holds the join token, unless --workload follows it"
 	inspect_host
 	[ $# = 0 ] || [ -r "$1" ] || fail "the token file is not readable; give the name of a file that holds the join token"
 	work=$(mktemp -d)
@@ -94,8 +94,8 @@ main() {
 	}
 	echo "Installed: $(/usr/bin/onboarding-agent version)"
 
-	if [ $# = 1 ]; then
-		/usr/bin/onboarding-agent join --join-token-file "$1"
+	if [ $# != 0 ]; then
+		/usr/bin/onboarding-agent join --join-token-file "$@"
 	else
 		systemctl --quiet --no-block enable --now onboarding-agent.service
 	fi

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/link/listener"
 )
 
@@ -79,6 +81,11 @@ func (p *peer) group() types.NamespacedName {
 	return types.NamespacedName{Namespace: p.hello.GetGroup().GetNamespace(), Name: p.hello.GetGroup().GetName()}
 }
 
+// logKey keeps the workloads of one key apart, so that one's admission does not have another's refusal logged again.
+func (p *peer) logKey() string {
+	return enrol.Fingerprint(p.hello.GetPublicKey()) + fmt.Sprintf("%.20s", p.hello.GetWorkload())
+}
+
 func badRequest(format string, args ...any) *onboardingv1.Refusal {
 	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_BAD_REQUEST, "correct the agent's configuration", format, args...)
 }
@@ -100,7 +107,7 @@ func greet[R request](s *Server, in inbox[R], send func(*onboardingv1.Challenge)
 	from.hello = hello
 	nonce := make([]byte, 32)
 	_, _ = rand.Read(nonce)
-	if err := send(&onboardingv1.Challenge{Nonce: nonce, Time: timestamppb.Now()}); err != nil {
+	if err := send(&onboardingv1.Challenge{Nonce: nonce, Time: timestamppb.Now(), TakesWorkloads: true}); err != nil {
 		return from, err
 	}
 	proof := in.next(proofTimeout, expelled).GetProof()
@@ -121,7 +128,8 @@ func (s *Server) checkHello(hello *onboardingv1.Hello) error {
 	case hello.GetProtocolVersion() < 1 || hello.GetProtocolVersion() > onboardingv1.ProtocolVersion:
 		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_PROTOCOL_VERSION, "upgrade the plane before its agents",
 			"the agent speaks protocol %d, and the plane 1 to %d", hello.GetProtocolVersion(), onboardingv1.ProtocolVersion)
-	case len(hello.GetPublicKey()) != ed25519.PublicKeySize || !plainID(hello.GetInstance()) || !plainID(hello.GetMachine()):
+	case len(hello.GetPublicKey()) != ed25519.PublicKeySize || !plainID(hello.GetInstance()) || !plainID(hello.GetMachine()),
+		hello.GetWorkload() != "" && onboardingv1.CheckWorkloadName(hello.GetWorkload()) != nil:
 		return badRequest("the hello is malformed")
 	case len(validation.IsDNS1123Label(hello.GetGroup().GetNamespace())) > 0 || len(validation.IsDNS1123Subdomain(hello.GetGroup().GetName())) > 0:
 		return badRequest("the group's namespace and name are not valid Kubernetes names")

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -18,8 +19,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/action"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/link/listener"
 )
@@ -102,6 +105,11 @@ func (s *Server) inspect(ctx context.Context, call *onboardingv1.InspectRequest,
 	if !linked {
 		return errLinkEnded
 	}
+	if spec.Operation == onboarding.OperationAgentLogs {
+		if err := s.checkWholeHost(ctx, request, host); err != nil {
+			return fmt.Errorf("the agent's log is that of the whole host: %w; for this workload alone, use `logs --sidecar` or `doctor`", err)
+		}
+	}
 	// Only one deletion can succeed, so a secret is good once.
 	if err := s.Cluster.Delete(ctx, request, client.Preconditions{UID: &request.UID}); err != nil {
 		return fmt.Errorf("cannot use up the request: %w; try again", err)
@@ -109,6 +117,18 @@ func (s *Server) inspect(ctx context.Context, call *onboardingv1.InspectRequest,
 	s.Log.Info("an operator inspected a host", "audit", spec.Operation, "group", host.Namespace+"/"+record.Labels[kube.GroupLabel], "host", host.Name,
 		"by", request.Spec.Requester, "logLevel", spec.Level)
 	return link.run(ctx, wireInspection(spec), func(data []byte) error { return stream.Send(&onboardingv1.InspectResponse{Data: data}) })
+}
+
+func (s *Server) checkWholeHost(ctx context.Context, request *onboarding.HostRequest, host types.NamespacedName) error {
+	enrollment, err := enrol.OfHost(ctx, s.Cluster, host)
+	if enrollment == nil {
+		return cmp.Or(err, errLinkEnded)
+	}
+	workloads, err := enrol.Workloads(ctx, s.Cluster.Live, enrollment)
+	if err != nil {
+		return err
+	}
+	return action.CheckRights(ctx, s.Cluster, request, workloads)
 }
 
 func wireInspection(spec *onboarding.Inspection) *onboardingv1.Inspection {

@@ -15,7 +15,7 @@ const (
 	// newKeyRate bounds the attempts of unknown keys, each of which can cost a signature check and an API call.
 	newKeyRate  = 500
 	newKeyBurst = 2000
-	// An enrolled key that connects more often than this queues with the unknown ones.
+	// An enrolled host that connects more often than this queues with the unknown ones.
 	returnEvery = 2 * time.Second
 	returnBurst = 10
 )
@@ -25,7 +25,7 @@ const (
 type joinLimiter struct {
 	newKeys             *rate.Limiter
 	returning, arriving *semaphore.Weighted
-	// returns holds a limiter for each key that has returned lately.
+	// returns holds a limiter for each enrollment that has returned lately.
 	returns *lru.Cache
 }
 
@@ -37,13 +37,13 @@ func newJoinLimiter() joinLimiter {
 	}
 }
 
-// favours reports whether an enrolled key may go ahead of new hosts this time.
-func (t joinLimiter) favours(key []byte) bool {
-	cached, _ := t.returns.Get(string(key))
+// favours reports whether an enrolled host may go ahead of new hosts this time.
+func (t joinLimiter) favours(enrollment string) bool {
+	cached, _ := t.returns.Get(enrollment)
 	limiter, known := cached.(*rate.Limiter)
 	if !known {
 		limiter = rate.NewLimiter(rate.Every(returnEvery), returnBurst)
-		t.returns.Add(string(key), limiter)
+		t.returns.Add(enrollment, limiter)
 	}
 	return limiter.Allow()
 }

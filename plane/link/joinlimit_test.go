@@ -70,11 +70,11 @@ func TestOneEnrolledKeyCannotKeepGoingFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		gate, favoured := newJoinLimiter(), 0
 		for range 128 {
-			if gate.favours([]byte("restless")) {
+			if gate.favours("restless") {
 				favoured++
 			}
 		}
-		if favoured != 10 || !gate.favours([]byte("another")) {
+		if favoured != 10 || !gate.favours("another") {
 			t.Errorf("one key went first %d times, or at the cost of another", favoured)
 		}
 	})

@@ -45,7 +45,7 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 		return err
 	}
 	known, unknown := s.Enroller.OfKey(stream.Context(), from.hello.GetPublicKey(), from.group())
-	returning := unknown == nil && enrol.Barred(known) == nil && s.joins.favours(from.hello.GetPublicKey())
+	returning := unknown == nil && enrol.Barred(known) == nil && s.joins.favours(known.Name)
 	enrollment, err := s.enrol(stream.Context(), from, returning)
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 	if err != nil {
 		return err
 	}
-	s.logged.Remove(enrol.Fingerprint(from.hello.GetPublicKey()))
+	s.logged.Remove(from.logKey())
 	s.Log.Info("admitted a host", "audit", "admit", "group", from.group(), "host", enrollment.Spec.Host, "source", from.source)
 	s.Metrics.Admissions.WithLabelValues(enrol.Kind(enrollment.Spec.Identity)).Inc()
 	s.Metrics.Links.Inc()
@@ -93,7 +93,7 @@ func (s *Server) enrol(ctx context.Context, from *peer, returning bool) (*onboar
 	defer cancel()
 	return s.Enroller.Enrol(ctx, enrol.Join{
 		PlaneName: from.hello.GetPlaneName(), Digest: from.digest, Key: from.hello.GetPublicKey(),
-		Group: from.group(), Evidence: from.evidence, Source: from.source,
+		Group: from.group(), Workload: from.hello.GetWorkload(), Evidence: from.evidence, Source: from.source,
 	})
 }
 

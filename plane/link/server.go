@@ -118,12 +118,12 @@ func (s *Server) refuse(stream context.Context, from *peer, err error) error {
 		refusal = onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "see the plane's log; the agent keeps retrying", "the plane cannot answer now")
 	}
 	s.Metrics.Refusals.WithLabelValues(refusal.GetReason().String()).Inc()
-	key := enrol.Fingerprint(from.hello.GetPublicKey())
+	key := from.logKey()
 	cached, _ := s.logged.Get(key)
 	if reasons, _ := cached.([]onboardingv1.Refusal_Reason); !slices.Contains(reasons, refusal.GetReason()) && s.logRate.Allow() {
 		s.logged.Add(key, append(slices.Clone(reasons), refusal.GetReason()))
 		s.Log.Info("refused a host", "audit", "refuse", "reason", refusal.GetReason().String(), "error", err.Error(),
-			"group", from.group(), "key", key, "source", from.source)
+			"group", from.group(), "key", enrol.Fingerprint(from.hello.GetPublicKey()), "source", from.source)
 	}
 	return refusal
 }

@@ -47,6 +47,8 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 		return nil, badRequest("the host reports %d tokens; the limit is %d", len(state.GetMeshTokens()), maxTokens)
 	case state.GetStatusPort() > math.MaxUint16:
 		return nil, badRequest("%d is not a port", state.GetStatusPort())
+	case len(state.GetHostPorts()) > onboardingv1.MaxForwards:
+		return nil, badRequest("the workload has %d host ports; the limit is %d", len(state.GetHostPorts()), onboardingv1.MaxForwards)
 	case !localityPattern.MatchString(state.GetLocality()):
 		return nil, badRequest("locality %.80q is not region/zone/subzone", state.GetLocality())
 	case state.GetDnsName() != "" && len(validation.IsDNS1123Subdomain(state.GetDnsName())) > 0:
@@ -55,6 +57,11 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 		return nil, badRequest("the reason for the host's health is not one word")
 	case state.GetHealth().GetReason() == onboardingv1.HealthHostLost:
 		return nil, badRequest("only the plane gives %s as a reason", onboardingv1.HealthHostLost)
+	}
+	for name, port := range state.GetHostPorts() {
+		if port == 0 || port > math.MaxUint16 || name != printable(name, maxWord) {
+			return nil, badRequest("%.40q=%d is not a port's name with a port", name, port)
+		}
 	}
 	for _, address := range state.GetAddresses() {
 		ip, err := netip.ParseAddr(address.GetIp())

@@ -30,3 +30,7 @@ func (r Routes) Ports() []uint32 {
 	slices.Sort(ports)
 	return slices.Compact(ports)
 }
+
+func (r Routes) byService(target uint32) bool {
+	return slices.ContainsFunc(r, func(each route) bool { return each.kind == KindService && each.target == target })
+}

@@ -32,7 +32,6 @@ func (r Routes) Warnings(workload Workload) []string {
 }
 
 func (r Routes) warning(of route, workload Workload) string {
-	byService := func(other route) bool { return other.kind == KindService && other.target == of.target }
 	switch {
 	case of.headless && slices.ContainsFunc(r, func(other route) bool { return other.kind == KindServiceEntry }):
 	case of.headless:
@@ -46,7 +45,7 @@ func (r Routes) warning(of route, workload Workload) string {
 		// istiod also applies the override only once the entry is healthy, so until then the listener is on the wrong port.
 		return fmt.Sprintf("the group's port %q overrides the targetPort of %s %s, so the host is called on %d and pods on %d; set that targetPort to %[4]d, or rename one of the two ports",
 			of.name, of.kind, of.service, of.target, of.fallback)
-	case workload.ProbedProxyless && !slices.ContainsFunc(r, byService):
+	case workload.ProbedProxyless && !r.byService(of.target):
 		return fmt.Sprintf("only %s %s reaches port %d, so istiod gives a proxyless server no listener there until its probe passes; add a Service with targetPort %[3]d",
 			of.kind, of.service, of.target)
 	}

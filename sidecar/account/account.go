@@ -3,9 +3,12 @@
 package account
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/user"
 	"strconv"
 	"syscall"
@@ -17,6 +20,43 @@ const (
 	Plugin  = "onboarding-agent"
 	Probe   = "onboarding-probe"
 )
+
+// SidecarOf returns the name of the account of a workload's sidecar, or for "" that of a whole host's.
+func SidecarOf(workload string) string {
+	if workload == "" {
+		return Sidecar
+	}
+	return Sidecar + "-" + workload
+}
+
+// ProbeOf is SidecarOf for exec probes. With one account, a workload's probe could steer another's.
+func ProbeOf(workload string) string {
+	if workload == "" {
+		return Probe
+	}
+	return "istio-probe-" + workload
+}
+
+// Exist reports whether a workload has its accounts.
+func Exist(workload string) bool {
+	_, sidecarErr := user.Lookup(SidecarOf(workload))
+	_, probeErr := user.Lookup(ProbeOf(workload))
+	return sidecarErr == nil && probeErr == nil
+}
+
+// Create makes the accounts that a workload lacks.
+func Create(ctx context.Context, workload string) error {
+	for _, name := range []string{SidecarOf(workload), ProbeOf(workload)} {
+		if _, err := user.Lookup(name); err == nil {
+			continue
+		}
+		add := exec.CommandContext(ctx, "useradd", "--system", "--user-group", "--home-dir", "/nonexistent", "--no-create-home", "--shell", "/sbin/nologin", name)
+		if out, err := add.CombinedOutput(); err != nil {
+			return fmt.Errorf("cannot create account %s: %w: %.300s", name, err, bytes.TrimSpace(out))
+		}
+	}
+	return nil
+}
 
 // nobody is the kernel's overflow id, which needs no entry in /etc/passwd.
 const nobody = 65534

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"syscall"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/account"
 )
@@ -50,11 +52,18 @@ type Files struct {
 	stateDir, dir string
 	local         Local
 	account       account.Account
+	network       netns.Namespace
 }
 
 // New returns the files in a state directory, for a sidecar that runs as an account.
 func New(stateDir string, local Local, sidecar account.Account) Files {
 	return Files{stateDir: stateDir, dir: stateDir, local: local, account: sidecar}
+}
+
+// InNetwork returns the files of a sidecar that runs in a workload's network namespace.
+func (f Files) InNetwork(network netns.Namespace) Files {
+	f.network = network
+	return f
 }
 
 func (f Files) path(names ...string) string {
@@ -141,7 +150,9 @@ func (f Files) Prepare(config *onboardingv1.BootConfig) error {
 			}
 		}
 	}
-	return f.write(annotationsFile, annotations(config.GetSidecar().GetAddress(), f.local.Address), f.account.GID)
+	return f.network.Do(func() error {
+		return f.write(annotationsFile, annotations(config.GetSidecar().GetAddress(), f.local.Address), f.account.GID)
+	})
 }
 
 // Supply writes the roots and the token, which a running sidecar takes up. An empty token is left as it is.

@@ -33,7 +33,7 @@ type Local struct {
 	Stdout           string `json:"stdout,omitempty"`
 	Stderr           string `json:"stderr,omitempty"`
 	ApplicationGroup string `json:"applicationGroup,omitempty"`
-	// Address is the host's own, where the entry has one that a NAT gateway holds.
+	// Address is the host's own, where the entry has one that a NAT gateway holds. For one of several workloads it is that of its network namespace.
 	Address string `json:"address,omitempty"`
 }
 
@@ -88,6 +88,9 @@ func (f Files) Launch(config *onboardingv1.BootConfig, binary versions.Sidecar, 
 	}
 	// A tracer's address may name HOST_IP, where a pod finds its node's collector.
 	env := map[string]string{"PROXY_XDS_DEBUG_VIA_AGENT": "false", "HOST_IP": cmp.Or(f.local.Address, sidecar.GetAddress())}
+	if f.network != "" {
+		env["HOST_IP"] = sidecar.GetAddress()
+	}
 	if name := config.GetInjection().GetTunneledCa(); name != "" {
 		env["CA_ADDR"] = tunnel.CATarget(f.local.StatusPort, name)
 	}
@@ -109,8 +112,8 @@ func (f Files) Launch(config *onboardingv1.BootConfig, binary versions.Sidecar, 
 		// Nothing reads that file here, and pilot-agent exits if the disk cannot take it.
 		env["GRPC_XDS_BOOTSTRAP"] = ""
 	}
-	if sidecar.GetMode() == onboardingv1.Mode_MODE_EXPLICIT && f.local.Address != "" {
-		// Envoy binds this address.
+	// In explicit mode Envoy binds this address. With the host's, istiod would give one of several workloads its neighbour's policies.
+	if sidecar.GetMode() == onboardingv1.Mode_MODE_EXPLICIT && f.local.Address != "" || f.network != "" {
 		env["INSTANCE_IP"] = f.local.Address
 	}
 	launch := runner.Launch{

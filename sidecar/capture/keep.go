@@ -37,20 +37,27 @@ type Status struct {
 // them. It reports the first status and each change. When ctx ends it returns
 // and leaves the rules in place.
 func Keep(ctx context.Context, rules Rules, report func(Status)) {
-	// Without events the ticker still serves, and the cause shows in the status.
-	changed, stop := watchTables()
-	defer stop()
-	ticker := time.NewTicker(checkInterval)
-	defer ticker.Stop()
 	k := newKeeper(rules)
 	var last *Status
-	for ctx.Err() == nil {
+	Watch(ctx, func() {
 		status := k.check()
 		if last == nil || fmt.Sprint(status.Err) != fmt.Sprint(last.Err) || !slices.Equal(status.Warnings, last.Warnings) ||
 			!slices.Equal(status.Inbound.Ports, last.Inbound.Ports) || status.Outbound != last.Outbound {
 			last = &status
 			report(status)
 		}
+	})
+}
+
+// Watch calls check at once, every few seconds, and whenever something changes the agent's tables, until ctx ends.
+func Watch(ctx context.Context, check func()) {
+	// Without events the ticker still serves, and the cause shows in the status.
+	changed, stop := watchTables()
+	defer stop()
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		check()
 		rested := time.After(restoreInterval)
 		select {
 		case <-ctx.Done():

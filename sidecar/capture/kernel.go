@@ -96,24 +96,26 @@ type ruleset map[family][]chain
 // write replaces every table in one transaction: all of it takes effect, or none.
 func write(conn *nftables.Conn, tables ruleset) error {
 	for _, f := range []family{ipv4(), ipv6()} {
-		chains, wanted := tables[f]
-		if !wanted {
-			continue
-		}
-		drop(conn, f.table())
-		table := conn.AddTable(f.table())
-		for _, c := range chains {
-			added := &nftables.Chain{Table: table, Name: c.name}
-			if c.hook != (hook{}) {
-				added.Type, added.Hooknum, added.Priority = c.hook.kind, &c.hook.number, &c.hook.priority
-			}
-			conn.AddChain(added)
-			for _, r := range c.rules {
-				conn.AddRule(&nftables.Rule{Table: table, Chain: added, Exprs: r})
-			}
+		if chains, wanted := tables[f]; wanted {
+			replace(conn, f.table(), chains)
 		}
 	}
 	return conn.Flush()
+}
+
+func replace(conn *nftables.Conn, table *nftables.Table, chains []chain) {
+	drop(conn, table)
+	conn.AddTable(table)
+	for _, c := range chains {
+		added := &nftables.Chain{Table: table, Name: c.name}
+		if c.hook != (hook{}) {
+			added.Type, added.Hooknum, added.Priority = c.hook.kind, &c.hook.number, &c.hook.priority
+		}
+		conn.AddChain(added)
+		for _, r := range c.rules {
+			conn.AddRule(&nftables.Rule{Table: table, Chain: added, Exprs: r})
+		}
+	}
 }
 
 // read returns the agent's tables as the kernel has them, and every chain of other software.
@@ -140,17 +142,21 @@ func read(conn *nftables.Conn, families []family, owner string) (own ruleset, fo
 		if i < 0 || slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Family == c.Table.Family && t.Flags != 0 }) {
 			continue
 		}
-		rules, err := conn.GetRules(c.Table, c)
-		if err != nil {
-			continue // It has just been deleted, or holds a stranger's rule. Either way it is not ours.
+		if found, ok := readChain(conn, c); ok {
+			own[families[i]] = append(own[families[i]], found)
 		}
-		found := chain{name: c.Name, hook: hookOf(c)}
-		for _, r := range rules {
-			found.rules = append(found.rules, r.Exprs)
-		}
-		own[families[i]] = append(own[families[i]], found)
 	}
 	return own, foreign, nil
+}
+
+// readChain fails if a chain has just been deleted, or holds a stranger's rule. Either way it is not the agent's.
+func readChain(conn *nftables.Conn, c *nftables.Chain) (found chain, ok bool) {
+	rules, err := conn.GetRules(c.Table, c)
+	found = chain{name: c.Name, hook: hookOf(c)}
+	for _, r := range rules {
+		found.rules = append(found.rules, r.Exprs)
+	}
+	return found, err == nil
 }
 
 func hookOf(c *nftables.Chain) hook {

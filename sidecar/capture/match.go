@@ -79,8 +79,10 @@ func opening(op expr.CmpOp) rule {
 	}
 }
 
-func toPort(port uint16) rule {
-	return append(isTCP(),
+func toPort(port uint16) rule { return toPortOf(unix.IPPROTO_TCP, port) }
+
+func toPortOf(protocol byte, port uint16) rule {
+	return append(meta(expr.MetaKeyL4PROTO, []byte{protocol}),
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
 		equals(binary.BigEndian.AppendUint16(nil, port)))
 }

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"io/fs"
+	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -117,4 +118,16 @@ func commandLinePorts(root fs.FS, process string) (ports []uint16) {
 		ports = append(ports, configuredPorts(root, option[1], 0)...)
 	}
 	return ports
+}
+
+// HostPorts returns the TCP ports at which other machines reach this host's own programs, and those that SSH is about to use.
+func HostPorts() []uint16 {
+	_, listeners := readListeners()
+	ports := sshPorts(os.DirFS("/"), nil, nil)
+	for _, l := range listeners {
+		if !l.loopback {
+			ports = append(ports, l.port)
+		}
+	}
+	return sortedSet(ports)
 }

@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"time"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"mesh.internal/onboarding/sidecar/sockets"
 )
 
@@ -26,7 +28,9 @@ const (
 type Admin struct{ *sockets.Port }
 
 // NewAdmin returns the admin port of an Envoy that runs under an account.
-func NewAdmin(port uint16, uid uint32) Admin { return Admin{&sockets.Port{Number: port, UID: uid}} }
+func NewAdmin(port uint16, uid uint32, network netns.Namespace) Admin {
+	return Admin{&sockets.Port{Number: port, UID: uid, Network: network}}
+}
 
 func (a Admin) get(ctx context.Context, path string, read func(io.Reader) error) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)

@@ -29,7 +29,7 @@ func newRecordedEnvoy(t *testing.T, dump string) *recordedEnvoy {
 		fmt.Fprint(w, *e.dump.Load())
 	}))
 	t.Cleanup(server.Close)
-	e.Admin = NewAdmin(netip.MustParseAddrPort(server.Listener.Addr().String()).Port(), uint32(os.Geteuid()))
+	e.Admin = NewAdmin(netip.MustParseAddrPort(server.Listener.Addr().String()).Port(), uint32(os.Geteuid()), "")
 	return e
 }
 

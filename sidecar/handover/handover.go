@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"golang.org/x/sys/unix"
 
 	"mesh.internal/onboarding/sidecar/capture"
@@ -39,14 +41,15 @@ var ErrUnprotected = errors.New("the last swap of the sidecar may have reset a c
 type Host struct {
 	stateDir string
 	uid      uint32
+	network  netns.Namespace
 	mu       sync.Mutex
 	paused   bool
 }
 
 // New returns the Host of sidecars that run under an account. It undoes what an agent that was killed has left.
-func New(stateDir string, uid uint32) *Host {
-	h := &Host{stateDir: stateDir, uid: uid}
-	_ = h.restore()
+func New(stateDir string, uid uint32, network netns.Namespace) *Host {
+	h := &Host{stateDir: stateDir, uid: uid, network: network}
+	_ = network.Do(h.restore)
 	return h
 }
 
@@ -55,6 +58,14 @@ func New(stateDir string, uid uint32) *Host {
 func (h *Host) Close(ctx context.Context, private []uint16, closeListeners func(context.Context) error) (warning, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	err = h.network.Do(func() error {
+		warning, err = h.close(ctx, private, closeListeners)
+		return err
+	})
+	return warning, err
+}
+
+func (h *Host) close(ctx context.Context, private []uint16, closeListeners func(context.Context) error) (warning, err error) {
 	before, patience := h.shared(private), longestClose
 	switch {
 	case h.migrate():

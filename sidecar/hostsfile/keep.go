@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"mesh.internal/onboarding/sidecar/configdump"
 )
 
@@ -33,6 +35,8 @@ type Options struct {
 	AdminPort uint16
 	// UID is the sidecar's account. No other is believed.
 	UID uint32
+	// Network is where the sidecar runs.
+	Network netns.Namespace
 	// ShortNames adds NAME.NAMESPACE for each Service.
 	ShortNames bool
 	// Explicit points every name at 127.0.0.2, where a Sidecar resource binds egress.
@@ -74,7 +78,7 @@ func Keep(ctx context.Context, options Options, report func(warnings []string, e
 	var names []record
 	var warnings []string
 	known, last, began := false, "", time.Now()
-	aliases := &configdump.Aliases{Admin: configdump.NewAdmin(options.AdminPort, options.UID), Suffix: ".svc." + options.ClusterDomain}
+	aliases := &configdump.Aliases{Admin: configdump.NewAdmin(options.AdminPort, options.UID, options.Network), Suffix: ".svc." + options.ClusterDomain}
 	shared := &configdump.SharedPorts{Admin: aliases.Admin}
 	for interval := firstInterval; ; {
 		start := time.Now()

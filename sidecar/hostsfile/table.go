@@ -49,7 +49,7 @@ func fetch(ctx context.Context, options Options) (table, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	// The owner is checked each time, since this goes on while the sidecar is down.
-	port := &sockets.Port{Number: options.StatusPort, UID: options.UID}
+	port := &sockets.Port{Number: options.StatusPort, UID: options.UID, Network: options.Network}
 	response, err := port.Get(ctx, "/debug/ndsz")
 	if err != nil {
 		return table{}, errNoTable

@@ -12,7 +12,6 @@ import (
 
 	"mesh.internal/onboarding/sidecar/logfile"
 	"mesh.internal/onboarding/sidecar/output"
-	"mesh.internal/onboarding/sidecar/systemd"
 )
 
 const (
@@ -48,12 +47,12 @@ func (Child) Output(_ context.Context, launch Launch, _ time.Time) output.Lines 
 }
 
 // Output implements Runner.
-func (Systemd) Output(ctx context.Context, launch Launch, since time.Time) output.Lines {
+func (s Systemd) Output(ctx context.Context, launch Launch, since time.Time) output.Lines {
 	ctx, cancel := context.WithTimeout(ctx, journalTimeout)
 	defer cancel()
 	// A match on the field leaves out what systemd itself says of the unit.
 	text, _ := exec.CommandContext(ctx, "journalctl", "--quiet", "--output=cat", fmt.Sprint("--lines=", tailLines),
-		fmt.Sprint("--since=@", since.Unix()), "_SYSTEMD_UNIT="+systemd.SidecarUnit).Output()
+		fmt.Sprint("--since=@", since.Unix()), "_SYSTEMD_UNIT="+s.unit.name()).Output()
 	return append(parseFiles(launch.Stdout, launch.Stderr), output.Parse(string(text))...)
 }
 

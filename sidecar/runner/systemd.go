@@ -19,30 +19,26 @@ import (
 )
 
 const (
-	// launchFile carries the Launch to the unit, so that nothing from the plane is ever parsed by systemd.
-	launchFile = "/run/onboarding-agent/sidecar.json"
-	// besideFile carries that of a sidecar which a reload of the unit adds to those that it has.
-	besideFile = "/run/onboarding-agent/beside.json"
-
 	unitPoll       = 100 * time.Millisecond
 	unitMaxBackoff = 30 * time.Second
 	// lastWords is how long the last lines of a sidecar take to reach the journal.
 	lastWords = 200 * time.Millisecond
 )
 
-// Systemd runs the sidecar in onboarding-sidecar.service. systemd restarts it
+// Systemd runs the sidecar in its Unit. systemd restarts it
 // even while the agent is away; when systemd gives up, the agent starts it again
 // with backoff. The sidecars of all slots run in that one unit, so that its name,
 // its journal and its drop-ins hold for each.
 type Systemd struct {
 	finder
+	unit  Unit
 	first bool
 	// starting is shared by the slots, since they share the unit's files.
 	starting *sync.Mutex
 }
 
 // NewSystemd returns a runner for each slot's directory, for an agent for which systemd.InAgentUnit is true.
-func NewSystemd(slotDirs []string, sidecar account.Account) (runners []Runner) {
+func NewSystemd(unit Unit, slotDirs []string, sidecar account.Account) (runners []Runner) {
 	var names []string
 	for _, dir := range slotDirs {
 		names = append(names, nameIn(dir))
@@ -51,20 +47,16 @@ func NewSystemd(slotDirs []string, sidecar account.Account) (runners []Runner) {
 	for slot, name := range names {
 		// An earlier release gave its sidecar, which is that of the first slot, no name.
 		matches := func(pid int, args []string) bool {
-			return sidecarOfUnit(pid, args) && max(slices.Index(names, args[0]), 0) == slot
+			return unit.sidecarOfUnit(pid, args) && max(slices.Index(names, args[0]), 0) == slot
 		}
-		runners = append(runners, Systemd{finder: finder{name: name, uid: sidecar.UID, matches: matches}, first: slot == 0, starting: starting})
+		runners = append(runners, Systemd{finder: finder{name: name, uid: sidecar.UID, matches: matches}, unit: unit, first: slot == 0, starting: starting})
 	}
 	return runners
 }
 
-func sidecarOfUnit(pid int, args []string) bool {
-	return args[1] == "proxy" && systemd.InUnit(pid, systemd.SidecarUnit)
-}
-
 // look returns the unit's state, with this slot's process.
 func (s Systemd) look(ctx context.Context) (unitState, error) {
-	unit, err := readUnit(ctx)
+	unit, err := s.unit.readUnit(ctx)
 	if err != nil {
 		return unit, err
 	}
@@ -80,7 +72,7 @@ func (s Systemd) look(ctx context.Context) (unitState, error) {
 }
 
 func (s Systemd) launchedByUnit() bool {
-	launch, _ := readLaunch(launchFile)
+	launch, _ := readLaunch(s.unit.launchFile())
 	return launch.Name == s.name || launch.Name == "" && s.first
 }
 
@@ -141,8 +133,8 @@ func (s Systemd) makeMain(ctx context.Context, launch Launch) error {
 	s.starting.Lock()
 	defer s.starting.Unlock()
 	// An agent that was killed during a reload has left this.
-	_ = os.Remove(besideFile)
-	return errors.Join(writeLaunch(launchFile, launch), writeDropIn(ctx, launch))
+	_ = os.Remove(s.unit.besideFile())
+	return errors.Join(writeLaunch(s.unit.launchFile(), launch), s.unit.writeDropIn(ctx, launch))
 }
 
 // start starts the unit, or adds the sidecar to it. It does nothing if the unit has become busy.
@@ -153,14 +145,14 @@ func (s Systemd) start(ctx context.Context, launch Launch) (started bool, err er
 	if err != nil || unit.process.PID != 0 || unit.busy && !unit.takesMore {
 		return false, err
 	}
-	file := launchFile
+	file := s.unit.launchFile()
 	if unit.takesMore {
-		file = besideFile
-		defer os.Remove(besideFile) //nolint:errcheck // A reload starts no sidecar that runs already.
+		file = s.unit.besideFile()
+		defer os.Remove(s.unit.besideFile()) //nolint:errcheck // A reload starts no sidecar that runs already.
 	}
-	if err = errors.Join(writeLaunch(file, launch), writeDropIn(ctx, launch)); err == nil {
+	if err = errors.Join(writeLaunch(file, launch), s.unit.writeDropIn(ctx, launch)); err == nil {
 		// A reload that was left to itself could add a sidecar after the agent has looked for one to end.
-		err = startUnit(context.WithoutCancel(ctx), unit.takesMore)
+		err = s.unit.startUnit(context.WithoutCancel(ctx), unit.takesMore)
 	}
 	return err == nil, err
 }
@@ -175,34 +167,34 @@ func (s Systemd) Kill(ctx context.Context, pid int) error {
 }
 
 // CheckRoom implements Runner.
-func (Systemd) CheckRoom(ctx context.Context, pid int) error {
-	unit, err := readUnit(ctx)
+func (s Systemd) CheckRoom(ctx context.Context, pid int) error {
+	unit, err := s.unit.readUnit(ctx)
 	switch {
 	case err != nil:
 		return err
 	case !unit.reloads:
-		return fmt.Errorf("%s has no ExecReload, by which a second sidecar starts; replace your copy of the unit with a drop-in", systemd.SidecarUnit)
+		return fmt.Errorf("%s has no ExecReload, by which a second sidecar starts; replace your copy of the unit with a drop-in", s.unit.name())
 	}
-	return cmp.Or(checkMemory(pid, availableMemory(), "the host"), checkMemory(pid, unit.memoryLimit-min(unit.memoryLimit, memoryOf(pid)), "the MemoryMax of "+systemd.SidecarUnit))
+	return cmp.Or(checkMemory(pid, availableMemory(), "the host"), checkMemory(pid, unit.memoryLimit-min(unit.memoryLimit, memoryOf(pid)), "the MemoryMax of "+s.unit.name()))
 }
 
 // Stop implements Runner. It stops the sidecars of all slots, and the unit has the timeout already.
-func (Systemd) Stop(ctx context.Context, _ time.Duration) error {
+func (s Systemd) Stop(ctx context.Context, _ time.Duration) error {
 	err := systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		// The sidecar is ordered to stop after the agent, which may itself be stopping and waiting here.
-		_, err := conn.StopUnitContext(ctx, systemd.SidecarUnit, "ignore-dependencies", nil)
+		_, err := conn.StopUnitContext(ctx, s.unit.name(), "ignore-dependencies", nil)
 		return err
 	})
 	for err == nil {
 		var unit unitState
-		if unit, err = readUnit(ctx); err == nil && unit.process.PID == 0 && !unit.busy {
-			if err = os.Remove(launchFile); err == nil || errors.Is(err, fs.ErrNotExist) {
+		if unit, err = s.unit.readUnit(ctx); err == nil && unit.process.PID == 0 && !unit.busy {
+			if err = os.Remove(s.unit.launchFile()); err == nil || errors.Is(err, fs.ErrNotExist) {
 				return nil
 			}
 		}
 		pauseFor(ctx, unitPoll)
 	}
-	return fmt.Errorf("cannot stop %s: %w", systemd.SidecarUnit, err)
+	return fmt.Errorf("cannot stop %s: %w", s.unit.name(), err)
 }
 
 // awaitReaped returns once systemd has collected the process, and so knows how it ended.

@@ -26,21 +26,21 @@ func inThisUnit(matches func(pid int, args []string) bool) finder {
 
 // AddSidecar is the unit's reload. It starts the sidecar that the agent has asked for beside those that run.
 // systemd ends a unit with its main process, so HoldSidecars becomes that, and any sidecar may end alone.
-func AddSidecar() error {
-	launch, err := readLaunch(besideFile)
+func (u Unit) AddSidecar() error {
+	launch, err := readLaunch(u.besideFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return errors.New("a reload of this unit is for the agent's use; to replace the sidecar with no gap, run `onboarding-agent restart`")
 	} else if err != nil {
 		return err
 	}
-	if same, err := inThisUnit(func(pid int, args []string) bool { return args[0] == launch.Name && sidecarOfUnit(pid, args) }).find(); same.PID != 0 || err != nil {
+	if same, err := inThisUnit(func(pid int, args []string) bool { return args[0] == launch.Name && u.sidecarOfUnit(pid, args) }).find(); same.PID != 0 || err != nil {
 		return err
 	}
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	holder := &exec.Cmd{Path: self, Args: []string{self, HoldCommand}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	holder := &exec.Cmd{Path: self, Args: []string{self, HoldCommand, u.Workload}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	// The pipe closes when this process ends, which tells the holder to begin.
 	begin, err := holder.StdinPipe()
 	if err != nil {
@@ -66,13 +66,13 @@ func AddSidecar() error {
 // HoldSidecars is the unit's main process while it has several sidecars. When one is
 // left, that becomes the main process again. When ctx ends, it stops them all. It also ends, so that systemd
 // restarts the unit, if the sidecar in use has died and no agent starts another.
-func HoldSidecars(ctx context.Context) error {
+func (u Unit) HoldSidecars(ctx context.Context) error {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	earlier, _ := strconv.Atoi(os.Getenv("MAINPID"))
 	if inThisUnit(func(_ int, args []string) bool { return args[1] == HoldCommand }).is(earlier) {
 		_ = syscall.Kill(earlier, syscall.SIGKILL)
 	}
-	sidecars := inThisUnit(sidecarOfUnit)
+	sidecars := inThisUnit(u.sidecarOfUnit)
 	pids, err := sidecars.all()
 	for seen := time.Now(); err == nil && len(pids) > 0 && ctx.Err() == nil; pauseFor(ctx, 2*unitPoll) {
 		pids = slices.DeleteFunc(pids, func(pid int) bool {
@@ -82,7 +82,7 @@ func HoldSidecars(ctx context.Context) error {
 			}
 			return gone
 		})
-		if slices.ContainsFunc(pids, inUse) {
+		if slices.ContainsFunc(pids, u.inUse) {
 			if seen = time.Now(); len(pids) == 1 {
 				break
 			}
@@ -109,8 +109,8 @@ func HoldSidecars(ctx context.Context) error {
 }
 
 // inUse reports whether a sidecar is the one that the launch file names. An earlier release gave that of the first slot no name.
-func inUse(pid int) bool {
-	launch, _ := readLaunch(launchFile)
+func (u Unit) inUse(pid int) bool {
+	launch, _ := readLaunch(u.launchFile())
 	name := argsOf(pid)[0]
 	return name == launch.Name || !strings.Contains(name+launch.Name, "/"+SlotPrefix)
 }

@@ -16,10 +16,8 @@ import (
 	"mesh.internal/onboarding/sidecar/systemd"
 )
 
-const dropInFile = "/run/systemd/system/" + systemd.SidecarUnit + ".d/50-output.conf"
-
 // writeDropIn has systemd allow a long drain, and open the sidecar's output files, which the sidecar may not write.
-func writeDropIn(ctx context.Context, launch Launch) error {
+func (u Unit) writeDropIn(ctx context.Context, launch Launch) error {
 	want, err := outputDropIn(launch)
 	if err != nil {
 		return err
@@ -30,12 +28,12 @@ func writeDropIn(ctx context.Context, launch Launch) error {
 	for _, dir := range launch.Scratch {
 		want += "[Service]\nTemporaryFileSystem=" + strconv.Quote(strings.ReplaceAll(dir, "%", "%%")+":mode=0777") + "\n"
 	}
-	if have, _ := os.ReadFile(dropInFile); string(have) == want {
+	if have, _ := os.ReadFile(u.dropInFile()); string(have) == want {
 		return nil
 	}
-	err = os.MkdirAll(filepath.Dir(dropInFile), 0o755) //nolint:gosec // Unit files are public.
+	err = os.MkdirAll(filepath.Dir(u.dropInFile()), 0o755) //nolint:gosec // Unit files are public.
 	if err == nil {
-		err = renameio.WriteFile(dropInFile, []byte(want), 0o644, renameio.WithTempDir(filepath.Dir(dropInFile)))
+		err = renameio.WriteFile(u.dropInFile(), []byte(want), 0o644, renameio.WithTempDir(filepath.Dir(u.dropInFile())))
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write the settings of the sidecar's unit: %w", err)

@@ -12,8 +12,8 @@ import (
 
 // ExecSidecar is the unit's side of Systemd: it replaces this process with the
 // sidecar that the agent last asked for. It returns only on failure.
-func ExecSidecar() error {
-	launch, err := readLaunch(launchFile)
+func (u Unit) ExecSidecar() error {
+	launch, err := readLaunch(u.launchFile())
 	if err == nil {
 		err = enter(launch)
 	}

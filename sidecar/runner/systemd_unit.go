@@ -3,10 +3,12 @@ package runner
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
@@ -14,6 +16,32 @@ import (
 
 	"mesh.internal/onboarding/sidecar/systemd"
 )
+
+// Unit is the systemd unit of one workload's sidecars. The zero value is that of a whole host's.
+type Unit struct{ Workload string }
+
+func (u Unit) name() string { return systemd.SidecarUnitOf(u.Workload) }
+
+// launchFile carries the Launch to the unit, so that nothing from the plane is ever parsed by systemd.
+func (u Unit) launchFile() string { return u.runFile("sidecar") }
+
+// besideFile carries that of a sidecar which a reload of the unit adds to those that it has.
+func (u Unit) besideFile() string { return u.runFile("beside") }
+
+func (u Unit) runFile(kind string) string {
+	return "/run/onboarding-agent/" + strings.TrimSuffix(kind+"-"+u.Workload, "-") + ".json"
+}
+
+func (u Unit) dropInFile() string { return "/run/systemd/system/" + u.name() + ".d/50-output.conf" }
+
+// RemoveFiles removes what the agent has written for a unit that has stopped.
+func (u Unit) RemoveFiles() error {
+	return errors.Join(os.RemoveAll(u.launchFile()), os.RemoveAll(u.besideFile()), os.RemoveAll(filepath.Dir(u.dropInFile())))
+}
+
+func (u Unit) sidecarOfUnit(pid int, args []string) bool {
+	return args[1] == "proxy" && systemd.InUnit(pid, u.name())
+}
 
 type unitState struct {
 	process Process
@@ -25,12 +53,12 @@ type unitState struct {
 	lastExit           string
 }
 
-func readUnit(ctx context.Context) (unitState, error) {
+func (u Unit) readUnit(ctx context.Context) (unitState, error) {
 	var unit unitState
 	err := systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
-		all, err := conn.GetAllPropertiesContext(ctx, systemd.SidecarUnit)
+		all, err := conn.GetAllPropertiesContext(ctx, u.name())
 		if err != nil {
-			return fmt.Errorf("cannot read the state of %s: %w", systemd.SidecarUnit, err)
+			return fmt.Errorf("cannot read the state of %s: %w", u.name(), err)
 		}
 		pid, _ := all["MainPID"].(uint32)
 		started, _ := all["ExecMainStartTimestamp"].(uint64)
@@ -60,15 +88,15 @@ func readUnit(ctx context.Context) (unitState, error) {
 	return unit, err
 }
 
-func startUnit(ctx context.Context, byReload bool) error {
+func (u Unit) startUnit(ctx context.Context, byReload bool) error {
 	err := systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		// This clears the start limit. It fails for a unit that is not loaded, which has none.
-		_ = conn.ResetFailedUnitContext(ctx, systemd.SidecarUnit)
+		_ = conn.ResetFailedUnitContext(ctx, u.name())
 		start, done := conn.StartUnitContext, make(chan string, 1)
 		if byReload {
 			start = conn.ReloadUnitContext
 		}
-		if _, err := start(ctx, systemd.SidecarUnit, "fail", done); err != nil {
+		if _, err := start(ctx, u.name(), "fail", done); err != nil {
 			return err
 		}
 		select {
@@ -79,7 +107,7 @@ func startUnit(ctx context.Context, byReload bool) error {
 		}
 	})
 	if err != nil {
-		return fmt.Errorf("cannot start %s: %w", systemd.SidecarUnit, err)
+		return fmt.Errorf("cannot start %s: %w", u.name(), err)
 	}
 	return nil
 }

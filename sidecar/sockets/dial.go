@@ -6,15 +6,17 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
 	"sync/atomic"
+
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 // Port is a loopback port on which one account should listen. Any account may bind a free
 // port, or the same port in the other IP family, and the agent must not take its word for the sidecar's.
 type Port struct {
-	Number uint16
-	UID    uint32
+	Number  uint16
+	UID     uint32
+	Network netns.Namespace
 	// checked saves reading the kernel's tables at each dial. It holds until a dial fails.
 	checked atomic.Pointer[netip.AddrPort]
 }
@@ -35,20 +37,20 @@ func (p *Port) Request(ctx context.Context, method, path string) (*http.Response
 
 // dial connects to the port in whichever IP family the account listens.
 func (p *Port) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	dialer := &net.Dialer{Control: Mark}
+	dialer := net.Dialer{Control: Mark}
 	if at := p.checked.Load(); at != nil {
-		if conn, err := dialer.DialContext(ctx, "tcp", at.String()); err == nil || ctx.Err() != nil {
+		if conn, err := p.Network.Dial(ctx, dialer, "tcp", at.String()); err == nil || ctx.Err() != nil {
 			return conn, err
 		}
 		p.checked.Store(nil)
 	}
-	listeners := All(os.DirFS("/"))
+	listeners := In(p.Network)
 	for _, loopback := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
 		at := netip.AddrPortFrom(loopback, p.Number)
 		if !ownedBy(p.UID, at, listeners) {
 			continue
 		}
-		if conn, err := dialer.DialContext(ctx, "tcp", at.String()); err == nil {
+		if conn, err := p.Network.Dial(ctx, dialer, "tcp", at.String()); err == nil {
 			p.checked.Store(&at)
 			return conn, nil
 		}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
 	"time"
 )
@@ -20,7 +19,7 @@ const (
 
 // Forward passes each connection to an address on to the port, until ctx ends or the address cannot be had.
 func (p *Port) Forward(ctx context.Context, address string, listening func()) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	listener, err := p.Network.Listen(ctx, net.ListenConfig{}, address)
 	if err != nil {
 		return err
 	}
@@ -75,8 +74,8 @@ func (p *Port) dialLike(ctx context.Context, caller net.Conn) (net.Conn, error) 
 		return p.dial(ctx, "", "")
 	}
 	at := netip.AddrPortFrom(own.Addr(), p.Number)
-	if at.Addr().IsLoopback() || !ownedBy(p.UID, at, All(os.DirFS("/"))) {
+	if at.Addr().IsLoopback() || !ownedBy(p.UID, at, In(p.Network)) {
 		return nil, fmt.Errorf("the sidecar does not listen at %s", at)
 	}
-	return (&net.Dialer{Control: Mark}).DialContext(ctx, "tcp", at.String())
+	return p.Network.Dial(ctx, net.Dialer{Control: Mark}, "tcp", at.String())
 }

@@ -1,4 +1,4 @@
-// Package sockets lists the TCP sockets that listen in the caller's network namespace.
+// Package sockets lists the TCP sockets that listen in a network namespace.
 package sockets
 
 import (
@@ -7,8 +7,11 @@ import (
 	"encoding/hex"
 	"io/fs"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
+
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 // Listener is a listening TCP socket.
@@ -20,6 +23,12 @@ type Listener struct {
 
 // All returns the listeners of both IP families. root is the file system that holds proc.
 func All(root fs.FS) []Listener { return append(Read(root, "tcp"), Read(root, "tcp6")...) }
+
+// In returns the listeners of a network namespace, or none if it cannot be entered.
+func In(network netns.Namespace) (found []Listener) {
+	_ = network.Do(func() error { found = All(os.DirFS("/")); return nil })
+	return found
+}
 
 // Read returns the listeners in one of the kernel's tables, or none if it cannot be read.
 func Read(root fs.FS, table string) (found []Listener) {

@@ -18,6 +18,14 @@ const (
 	SidecarUnit = "onboarding-sidecar.service"
 )
 
+// SidecarUnitOf returns the unit of a workload's sidecars, or for "" that of a whole host's.
+func SidecarUnitOf(workload string) string {
+	if workload == "" {
+		return SidecarUnit
+	}
+	return "onboarding-sidecar@" + workload + ".service"
+}
+
 const callTimeout = 20 * time.Second
 
 // Call runs calls on a connection of their own. A lasting one would break at

@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/netip"
 
+	"mesh.internal/onboarding/sidecar/netns"
+
 	"golang.org/x/net/dns/dnsmessage"
 )
 
@@ -22,15 +24,19 @@ func CATarget(statusPort uint16, name string) string {
 }
 
 // ServeCA is Serve, beside a DNS server at the same address that gives that address for every name.
-func ServeCA(ctx context.Context, address string, carry Carry, report func(error)) {
+func ServeCA(ctx context.Context, network netns.Namespace, address string, carry Carry, report func(error)) {
 	for ctx.Err() == nil {
-		queries, err := new(net.ListenConfig).ListenPacket(ctx, "udp", address)
+		var queries net.PacketConn
+		err := network.Do(func() (err error) {
+			queries, err = new(net.ListenConfig).ListenPacket(ctx, "udp", address)
+			return err
+		})
 		if err != nil {
 			retryLater(ctx, err, report)
 			continue
 		}
 		go answerAll(queries, netip.MustParseAddrPort(address).Addr())
-		Serve(ctx, address, carry, report)
+		Serve(ctx, network, address, carry, report)
 		_ = queries.Close()
 	}
 }

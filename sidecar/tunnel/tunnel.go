@@ -9,6 +9,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 const (
@@ -32,9 +34,9 @@ type Carry func(ctx context.Context, conn net.Conn, opened func()) error
 
 // Serve carries each connection to an address until ctx ends. It reports each
 // failure, and nil when the port opens and for each connection that reaches istiod.
-func Serve(ctx context.Context, address string, carry Carry, report func(error)) {
+func Serve(ctx context.Context, network netns.Namespace, address string, carry Carry, report func(error)) {
 	for ctx.Err() == nil {
-		listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(ctx, "tcp", address)
+		listener, err := network.Listen(ctx, net.ListenConfig{KeepAlive: -1}, address)
 		if err == nil {
 			report(nil)
 			err = accept(ctx, listener, carry, report)

@@ -98,7 +98,9 @@ type BootConfig struct {
 	// The plane gives permits for a host's own changes. Without this a host must not wait for one.
 	PacesOwnChanges bool `protobuf:"varint,10,opt,name=paces_own_changes,json=pacesOwnChanges,proto3" json:"paces_own_changes,omitempty"`
 	// How long a replaced sidecar keeps its connections, and a stop waits for requests. Unset means 15 minutes.
-	DrainLimit    *durationpb.Duration `protobuf:"bytes,11,opt,name=drain_limit,json=drainLimit,proto3" json:"drain_limit,omitempty"`
+	DrainLimit *durationpb.Duration `protobuf:"bytes,11,opt,name=drain_limit,json=drainLimit,proto3" json:"drain_limit,omitempty"`
+	// For one of several workloads: the host's ports at which the mesh calls it.
+	Forwards      []*Forward `protobuf:"bytes,12,rep,name=forwards,proto3" json:"forwards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -210,6 +212,75 @@ func (x *BootConfig) GetDrainLimit() *durationpb.Duration {
 	return nil
 }
 
+func (x *BootConfig) GetForwards() []*Forward {
+	if x != nil {
+		return x.Forwards
+	}
+	return nil
+}
+
+// Forward leads from a port of the host to a port in a workload's network namespace.
+type Forward struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	HostPort uint32                 `protobuf:"varint,1,opt,name=host_port,json=hostPort,proto3" json:"host_port,omitempty"`
+	Port     uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	// The group's name for the port. It is empty for one that only a Service names.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forward) Reset() {
+	*x = Forward{}
+	mi := &file_onboarding_v1_boot_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forward) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forward) ProtoMessage() {}
+
+func (x *Forward) ProtoReflect() protoreflect.Message {
+	mi := &file_onboarding_v1_boot_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forward.ProtoReflect.Descriptor instead.
+func (*Forward) Descriptor() ([]byte, []int) {
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Forward) GetHostPort() uint32 {
+	if x != nil {
+		return x.HostPort
+	}
+	return 0
+}
+
+func (x *Forward) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Forward) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // Injection is what Istio's injector would give the proxy of a pod of the group.
 // It is no part of a generation: a sidecar takes it when it is next replaced,
 // so that neither a new plane nor a new value of the injector restarts one.
@@ -231,7 +302,7 @@ type Injection struct {
 
 func (x *Injection) Reset() {
 	*x = Injection{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[1]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -243,7 +314,7 @@ func (x *Injection) String() string {
 func (*Injection) ProtoMessage() {}
 
 func (x *Injection) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[1]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -256,7 +327,7 @@ func (x *Injection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Injection.ProtoReflect.Descriptor instead.
 func (*Injection) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{1}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Injection) GetProxyConfig() string {
@@ -345,7 +416,7 @@ type Sidecar struct {
 
 func (x *Sidecar) Reset() {
 	*x = Sidecar{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[2]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +428,7 @@ func (x *Sidecar) String() string {
 func (*Sidecar) ProtoMessage() {}
 
 func (x *Sidecar) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[2]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +441,7 @@ func (x *Sidecar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sidecar.ProtoReflect.Descriptor instead.
 func (*Sidecar) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{2}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Sidecar) GetPackage() *Package {
@@ -498,7 +569,7 @@ type Package struct {
 
 func (x *Package) Reset() {
 	*x = Package{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[3]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -510,7 +581,7 @@ func (x *Package) String() string {
 func (*Package) ProtoMessage() {}
 
 func (x *Package) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[3]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -523,7 +594,7 @@ func (x *Package) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Package.ProtoReflect.Descriptor instead.
 func (*Package) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{3}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Package) GetVersion() string {
@@ -568,7 +639,7 @@ type Probe struct {
 
 func (x *Probe) Reset() {
 	*x = Probe{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[4]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -580,7 +651,7 @@ func (x *Probe) String() string {
 func (*Probe) ProtoMessage() {}
 
 func (x *Probe) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[4]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -593,7 +664,7 @@ func (x *Probe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe.ProtoReflect.Descriptor instead.
 func (*Probe) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{4}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Probe) GetInitialDelaySeconds() uint32 {
@@ -730,7 +801,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[5]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +813,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[5]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +826,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{5}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Capture) GetInboundPorts() []uint32 {
@@ -855,7 +926,7 @@ type Probe_HTTP struct {
 
 func (x *Probe_HTTP) Reset() {
 	*x = Probe_HTTP{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[8]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +938,7 @@ func (x *Probe_HTTP) String() string {
 func (*Probe_HTTP) ProtoMessage() {}
 
 func (x *Probe_HTTP) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[8]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +951,7 @@ func (x *Probe_HTTP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_HTTP.ProtoReflect.Descriptor instead.
 func (*Probe_HTTP) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{4, 0}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Probe_HTTP) GetHost() string {
@@ -928,7 +999,7 @@ type Probe_Header struct {
 
 func (x *Probe_Header) Reset() {
 	*x = Probe_Header{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[9]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1011,7 @@ func (x *Probe_Header) String() string {
 func (*Probe_Header) ProtoMessage() {}
 
 func (x *Probe_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[9]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1024,7 @@ func (x *Probe_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_Header.ProtoReflect.Descriptor instead.
 func (*Probe_Header) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{4, 1}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{5, 1}
 }
 
 func (x *Probe_Header) GetName() string {
@@ -980,7 +1051,7 @@ type Probe_TCP struct {
 
 func (x *Probe_TCP) Reset() {
 	*x = Probe_TCP{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[10]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1063,7 @@ func (x *Probe_TCP) String() string {
 func (*Probe_TCP) ProtoMessage() {}
 
 func (x *Probe_TCP) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[10]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1076,7 @@ func (x *Probe_TCP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_TCP.ProtoReflect.Descriptor instead.
 func (*Probe_TCP) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{4, 2}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{5, 2}
 }
 
 func (x *Probe_TCP) GetHost() string {
@@ -1031,7 +1102,7 @@ type Probe_Exec struct {
 
 func (x *Probe_Exec) Reset() {
 	*x = Probe_Exec{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[11]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1114,7 @@ func (x *Probe_Exec) String() string {
 func (*Probe_Exec) ProtoMessage() {}
 
 func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[11]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1127,7 @@ func (x *Probe_Exec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_Exec.ProtoReflect.Descriptor instead.
 func (*Probe_Exec) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{4, 3}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{5, 3}
 }
 
 func (x *Probe_Exec) GetCommand() []string {
@@ -1076,7 +1147,7 @@ type Probe_GRPC struct {
 
 func (x *Probe_GRPC) Reset() {
 	*x = Probe_GRPC{}
-	mi := &file_onboarding_v1_boot_proto_msgTypes[12]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1159,7 @@ func (x *Probe_GRPC) String() string {
 func (*Probe_GRPC) ProtoMessage() {}
 
 func (x *Probe_GRPC) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_boot_proto_msgTypes[12]
+	mi := &file_onboarding_v1_boot_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1172,7 @@ func (x *Probe_GRPC) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Probe_GRPC.ProtoReflect.Descriptor instead.
 func (*Probe_GRPC) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{4, 4}
+	return file_onboarding_v1_boot_proto_rawDescGZIP(), []int{5, 4}
 }
 
 func (x *Probe_GRPC) GetPort() uint32 {
@@ -1122,7 +1193,7 @@ var File_onboarding_v1_boot_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\n" +
-	"\x18onboarding/v1/boot.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\x8e\x04\n" +
+	"\x18onboarding/v1/boot.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc2\x04\n" +
 	"\n" +
 	"BootConfig\x120\n" +
 	"\asidecar\x18\x01 \x01(\v2\x16.onboarding.v1.SidecarR\asidecar\x12\x1d\n" +
@@ -1140,7 +1211,12 @@ const file_onboarding_v1_boot_proto_rawDesc = "" +
 	"\x11paces_own_changes\x18\n" +
 	" \x01(\bR\x0fpacesOwnChanges\x12:\n" +
 	"\vdrain_limit\x18\v \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"drainLimit\"\xf1\x02\n" +
+	"drainLimit\x122\n" +
+	"\bforwards\x18\f \x03(\v2\x16.onboarding.v1.ForwardR\bforwards\"N\n" +
+	"\aForward\x12\x1b\n" +
+	"\thost_port\x18\x01 \x01(\rR\bhostPort\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xf1\x02\n" +
 	"\tInjection\x12!\n" +
 	"\fproxy_config\x18\x01 \x01(\tR\vproxyConfig\x12K\n" +
 	"\venvironment\x18\x02 \x03(\v2).onboarding.v1.Injection.EnvironmentEntryR\venvironment\x12\x1b\n" +
@@ -1242,45 +1318,47 @@ func file_onboarding_v1_boot_proto_rawDescGZIP() []byte {
 }
 
 var file_onboarding_v1_boot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_onboarding_v1_boot_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_onboarding_v1_boot_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_onboarding_v1_boot_proto_goTypes = []any{
 	(Mode)(0),                   // 0: onboarding.v1.Mode
 	(*BootConfig)(nil),          // 1: onboarding.v1.BootConfig
-	(*Injection)(nil),           // 2: onboarding.v1.Injection
-	(*Sidecar)(nil),             // 3: onboarding.v1.Sidecar
-	(*Package)(nil),             // 4: onboarding.v1.Package
-	(*Probe)(nil),               // 5: onboarding.v1.Probe
-	(*Capture)(nil),             // 6: onboarding.v1.Capture
-	nil,                         // 7: onboarding.v1.Injection.EnvironmentEntry
-	nil,                         // 8: onboarding.v1.Sidecar.EnvironmentEntry
-	(*Probe_HTTP)(nil),          // 9: onboarding.v1.Probe.HTTP
-	(*Probe_Header)(nil),        // 10: onboarding.v1.Probe.Header
-	(*Probe_TCP)(nil),           // 11: onboarding.v1.Probe.TCP
-	(*Probe_Exec)(nil),          // 12: onboarding.v1.Probe.Exec
-	(*Probe_GRPC)(nil),          // 13: onboarding.v1.Probe.GRPC
-	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
+	(*Forward)(nil),             // 2: onboarding.v1.Forward
+	(*Injection)(nil),           // 3: onboarding.v1.Injection
+	(*Sidecar)(nil),             // 4: onboarding.v1.Sidecar
+	(*Package)(nil),             // 5: onboarding.v1.Package
+	(*Probe)(nil),               // 6: onboarding.v1.Probe
+	(*Capture)(nil),             // 7: onboarding.v1.Capture
+	nil,                         // 8: onboarding.v1.Injection.EnvironmentEntry
+	nil,                         // 9: onboarding.v1.Sidecar.EnvironmentEntry
+	(*Probe_HTTP)(nil),          // 10: onboarding.v1.Probe.HTTP
+	(*Probe_Header)(nil),        // 11: onboarding.v1.Probe.Header
+	(*Probe_TCP)(nil),           // 12: onboarding.v1.Probe.TCP
+	(*Probe_Exec)(nil),          // 13: onboarding.v1.Probe.Exec
+	(*Probe_GRPC)(nil),          // 14: onboarding.v1.Probe.GRPC
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
 }
 var file_onboarding_v1_boot_proto_depIdxs = []int32{
-	3,  // 0: onboarding.v1.BootConfig.sidecar:type_name -> onboarding.v1.Sidecar
-	5,  // 1: onboarding.v1.BootConfig.probe:type_name -> onboarding.v1.Probe
-	6,  // 2: onboarding.v1.BootConfig.capture:type_name -> onboarding.v1.Capture
-	14, // 3: onboarding.v1.BootConfig.propagation_delay:type_name -> google.protobuf.Duration
-	2,  // 4: onboarding.v1.BootConfig.injection:type_name -> onboarding.v1.Injection
-	14, // 5: onboarding.v1.BootConfig.drain_limit:type_name -> google.protobuf.Duration
-	7,  // 6: onboarding.v1.Injection.environment:type_name -> onboarding.v1.Injection.EnvironmentEntry
-	4,  // 7: onboarding.v1.Sidecar.package:type_name -> onboarding.v1.Package
-	0,  // 8: onboarding.v1.Sidecar.mode:type_name -> onboarding.v1.Mode
-	8,  // 9: onboarding.v1.Sidecar.environment:type_name -> onboarding.v1.Sidecar.EnvironmentEntry
-	9,  // 10: onboarding.v1.Probe.http:type_name -> onboarding.v1.Probe.HTTP
-	11, // 11: onboarding.v1.Probe.tcp:type_name -> onboarding.v1.Probe.TCP
-	12, // 12: onboarding.v1.Probe.exec:type_name -> onboarding.v1.Probe.Exec
-	13, // 13: onboarding.v1.Probe.grpc:type_name -> onboarding.v1.Probe.GRPC
-	10, // 14: onboarding.v1.Probe.HTTP.headers:type_name -> onboarding.v1.Probe.Header
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	4,  // 0: onboarding.v1.BootConfig.sidecar:type_name -> onboarding.v1.Sidecar
+	6,  // 1: onboarding.v1.BootConfig.probe:type_name -> onboarding.v1.Probe
+	7,  // 2: onboarding.v1.BootConfig.capture:type_name -> onboarding.v1.Capture
+	15, // 3: onboarding.v1.BootConfig.propagation_delay:type_name -> google.protobuf.Duration
+	3,  // 4: onboarding.v1.BootConfig.injection:type_name -> onboarding.v1.Injection
+	15, // 5: onboarding.v1.BootConfig.drain_limit:type_name -> google.protobuf.Duration
+	2,  // 6: onboarding.v1.BootConfig.forwards:type_name -> onboarding.v1.Forward
+	8,  // 7: onboarding.v1.Injection.environment:type_name -> onboarding.v1.Injection.EnvironmentEntry
+	5,  // 8: onboarding.v1.Sidecar.package:type_name -> onboarding.v1.Package
+	0,  // 9: onboarding.v1.Sidecar.mode:type_name -> onboarding.v1.Mode
+	9,  // 10: onboarding.v1.Sidecar.environment:type_name -> onboarding.v1.Sidecar.EnvironmentEntry
+	10, // 11: onboarding.v1.Probe.http:type_name -> onboarding.v1.Probe.HTTP
+	12, // 12: onboarding.v1.Probe.tcp:type_name -> onboarding.v1.Probe.TCP
+	13, // 13: onboarding.v1.Probe.exec:type_name -> onboarding.v1.Probe.Exec
+	14, // 14: onboarding.v1.Probe.grpc:type_name -> onboarding.v1.Probe.GRPC
+	11, // 15: onboarding.v1.Probe.HTTP.headers:type_name -> onboarding.v1.Probe.Header
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_onboarding_v1_boot_proto_init() }
@@ -1288,7 +1366,7 @@ func file_onboarding_v1_boot_proto_init() {
 	if File_onboarding_v1_boot_proto != nil {
 		return
 	}
-	file_onboarding_v1_boot_proto_msgTypes[4].OneofWrappers = []any{
+	file_onboarding_v1_boot_proto_msgTypes[5].OneofWrappers = []any{
 		(*Probe_Http)(nil),
 		(*Probe_Tcp)(nil),
 		(*Probe_Exec_)(nil),
@@ -1300,7 +1378,7 @@ func file_onboarding_v1_boot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_onboarding_v1_boot_proto_rawDesc), len(file_onboarding_v1_boot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -57,6 +57,8 @@ const (
 	Refusal_REASON_ADMISSION_ENDED Refusal_Reason = 23
 	Refusal_REASON_CLOCK_SKEW      Refusal_Reason = 24
 	Refusal_REASON_PACKAGE_MISSING Refusal_Reason = 25
+	// The host has too many workloads, or would be enrolled both as a whole and by its workloads.
+	Refusal_REASON_WORKLOAD_CONFLICT Refusal_Reason = 26
 )
 
 // Enum value maps for Refusal_Reason.
@@ -88,34 +90,36 @@ var (
 		23: "REASON_ADMISSION_ENDED",
 		24: "REASON_CLOCK_SKEW",
 		25: "REASON_PACKAGE_MISSING",
+		26: "REASON_WORKLOAD_CONFLICT",
 	}
 	Refusal_Reason_value = map[string]int32{
-		"REASON_UNSPECIFIED":      0,
-		"REASON_BAD_REQUEST":      1,
-		"REASON_PROTOCOL_VERSION": 2,
-		"REASON_WRONG_PLANE":      3,
-		"REASON_UNAVAILABLE":      4,
-		"REASON_NOT_ENROLLED":     5,
-		"REASON_TOKEN_UNKNOWN":    6,
-		"REASON_TOKEN_EXPIRED":    7,
-		"REASON_TOKEN_SPENT":      8,
-		"REASON_TOKEN_REVOKED":    9,
-		"REASON_TOKEN_ADDRESS":    10,
-		"REASON_PROOF_FORGED":     11,
-		"REASON_PROOF_REPLAYED":   12,
-		"REASON_PROOF_EXPIRED":    13,
-		"REASON_PROOF_AUDIENCE":   14,
-		"REASON_PROOF_TOO_LARGE":  15,
-		"REASON_PROOF_MALFORMED":  16,
-		"REASON_UNTRUSTED_SOURCE": 17,
-		"REASON_GROUP_MISSING":    18,
-		"REASON_NOT_ADMITTED":     19,
-		"REASON_KEY_MISMATCH":     20,
-		"REASON_DUPLICATE_HOST":   21,
-		"REASON_EVICTED":          22,
-		"REASON_ADMISSION_ENDED":  23,
-		"REASON_CLOCK_SKEW":       24,
-		"REASON_PACKAGE_MISSING":  25,
+		"REASON_UNSPECIFIED":       0,
+		"REASON_BAD_REQUEST":       1,
+		"REASON_PROTOCOL_VERSION":  2,
+		"REASON_WRONG_PLANE":       3,
+		"REASON_UNAVAILABLE":       4,
+		"REASON_NOT_ENROLLED":      5,
+		"REASON_TOKEN_UNKNOWN":     6,
+		"REASON_TOKEN_EXPIRED":     7,
+		"REASON_TOKEN_SPENT":       8,
+		"REASON_TOKEN_REVOKED":     9,
+		"REASON_TOKEN_ADDRESS":     10,
+		"REASON_PROOF_FORGED":      11,
+		"REASON_PROOF_REPLAYED":    12,
+		"REASON_PROOF_EXPIRED":     13,
+		"REASON_PROOF_AUDIENCE":    14,
+		"REASON_PROOF_TOO_LARGE":   15,
+		"REASON_PROOF_MALFORMED":   16,
+		"REASON_UNTRUSTED_SOURCE":  17,
+		"REASON_GROUP_MISSING":     18,
+		"REASON_NOT_ADMITTED":      19,
+		"REASON_KEY_MISMATCH":      20,
+		"REASON_DUPLICATE_HOST":    21,
+		"REASON_EVICTED":           22,
+		"REASON_ADMISSION_ENDED":   23,
+		"REASON_CLOCK_SKEW":        24,
+		"REASON_PACKAGE_MISSING":   25,
+		"REASON_WORKLOAD_CONFLICT": 26,
 	}
 )
 
@@ -159,7 +163,9 @@ type Hello struct {
 	// a restart of the agent.
 	Instance string `protobuf:"bytes,5,opt,name=instance,proto3" json:"instance,omitempty"`
 	// A digest of the hardware's own id, where it has one. It outlasts a reboot.
-	Machine       string `protobuf:"bytes,6,opt,name=machine,proto3" json:"machine,omitempty"`
+	Machine string `protobuf:"bytes,6,opt,name=machine,proto3" json:"machine,omitempty"`
+	// The name of one of the host's several workloads, each of which has streams of its own. It is empty for a whole host.
+	Workload      string `protobuf:"bytes,7,opt,name=workload,proto3" json:"workload,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -236,6 +242,13 @@ func (x *Hello) GetMachine() string {
 	return ""
 }
 
+func (x *Hello) GetWorkload() string {
+	if x != nil {
+		return x.Workload
+	}
+	return ""
+}
+
 // GroupName names a WorkloadGroup.
 type GroupName struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -294,9 +307,11 @@ type Challenge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Nonce []byte                 `protobuf:"bytes,1,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	// The plane's clock.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// The plane knows Hello.workload. An older one would take each workload for the whole host.
+	TakesWorkloads bool `protobuf:"varint,3,opt,name=takes_workloads,json=takesWorkloads,proto3" json:"takes_workloads,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Challenge) Reset() {
@@ -341,6 +356,13 @@ func (x *Challenge) GetTime() *timestamppb.Timestamp {
 		return x.Time
 	}
 	return nil
+}
+
+func (x *Challenge) GetTakesWorkloads() bool {
+	if x != nil {
+		return x.TakesWorkloads
+	}
+	return false
 }
 
 // Proof answers a challenge.
@@ -974,7 +996,7 @@ var File_onboarding_v1_handshake_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_handshake_proto_rawDesc = "" +
 	"\n" +
-	"\x1donboarding/v1/handshake.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd6\x01\n" +
+	"\x1donboarding/v1/handshake.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf2\x01\n" +
 	"\x05Hello\x12)\n" +
 	"\x10protocol_version\x18\x01 \x01(\rR\x0fprotocolVersion\x12\x1d\n" +
 	"\n" +
@@ -983,13 +1005,15 @@ const file_onboarding_v1_handshake_proto_rawDesc = "" +
 	"public_key\x18\x03 \x01(\fR\tpublicKey\x12.\n" +
 	"\x05group\x18\x04 \x01(\v2\x18.onboarding.v1.GroupNameR\x05group\x12\x1a\n" +
 	"\binstance\x18\x05 \x01(\tR\binstance\x12\x18\n" +
-	"\amachine\x18\x06 \x01(\tR\amachine\"=\n" +
+	"\amachine\x18\x06 \x01(\tR\amachine\x12\x1a\n" +
+	"\bworkload\x18\a \x01(\tR\bworkload\"=\n" +
 	"\tGroupName\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"Q\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"z\n" +
 	"\tChallenge\x12\x14\n" +
 	"\x05nonce\x18\x01 \x01(\fR\x05nonce\x12.\n" +
-	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"Z\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12'\n" +
+	"\x0ftakes_workloads\x18\x03 \x01(\bR\x0etakesWorkloads\"Z\n" +
 	"\x05Proof\x12\x1c\n" +
 	"\tsignature\x18\x01 \x01(\fR\tsignature\x123\n" +
 	"\bevidence\x18\x02 \x01(\v2\x17.onboarding.v1.EvidenceR\bevidence\"\x8e\x02\n" +
@@ -1024,13 +1048,13 @@ const file_onboarding_v1_handshake_proto_rawDesc = "" +
 	"\x02id\x18\x03 \x01(\tR\x02id\x12\x16\n" +
 	"\x06secret\x18\x04 \x01(\fR\x06secret\x12\x17\n" +
 	"\aca_pins\x18\x05 \x03(\fR\x06caPins\x12'\n" +
-	"\x0fca_certificates\x18\x06 \x03(\fR\x0ecaCertificates\"\xd1\x06\n" +
+	"\x0fca_certificates\x18\x06 \x03(\fR\x0ecaCertificates\"\xef\x06\n" +
 	"\aRefusal\x125\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1d.onboarding.v1.Refusal.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
 	"\x03fix\x18\x03 \x01(\tR\x03fix\x12:\n" +
 	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter\"\xa6\x05\n" +
+	"retryAfter\"\xc4\x05\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REASON_BAD_REQUEST\x10\x01\x12\x1b\n" +
@@ -1058,7 +1082,8 @@ const file_onboarding_v1_handshake_proto_rawDesc = "" +
 	"\x0eREASON_EVICTED\x10\x16\x12\x1a\n" +
 	"\x16REASON_ADMISSION_ENDED\x10\x17\x12\x15\n" +
 	"\x11REASON_CLOCK_SKEW\x10\x18\x12\x1a\n" +
-	"\x16REASON_PACKAGE_MISSING\x10\x19B9Z7mesh.internal/onboarding/api/onboarding/v1;onboardingv1b\x06proto3"
+	"\x16REASON_PACKAGE_MISSING\x10\x19\x12\x1c\n" +
+	"\x18REASON_WORKLOAD_CONFLICT\x10\x1aB9Z7mesh.internal/onboarding/api/onboarding/v1;onboardingv1b\x06proto3"
 
 var (
 	file_onboarding_v1_handshake_proto_rawDescOnce sync.Once

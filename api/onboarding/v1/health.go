@@ -17,6 +17,8 @@ const (
 	// Envoy does not listen where requests arrive, or the application not where Envoy sends them.
 	HealthNoInboundListener      = "NoInboundListener"
 	HealthApplicationUnreachable = "ApplicationUnreachable"
+	// Requests cannot get from the host's ports to the application in a workload's network namespace.
+	HealthNetworkFailed = "NetworkFailed"
 )
 
 // The reasons that the plane gives. It also gives HealthCordoned and HealthLeaving.

@@ -156,8 +156,10 @@ type HostState struct {
 	DnsName  string `protobuf:"bytes,18,opt,name=dns_name,json=dnsName,proto3" json:"dns_name,omitempty"`
 	Hostname string `protobuf:"bytes,19,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	// The port at which the sidecar serves its metrics.
-	StatusPort    uint32                `protobuf:"varint,20,opt,name=status_port,json=statusPort,proto3" json:"status_port,omitempty"`
-	Inspections   HostState_Inspections `protobuf:"varint,21,opt,name=inspections,proto3,enum=onboarding.v1.HostState_Inspections" json:"inspections,omitempty"`
+	StatusPort  uint32                `protobuf:"varint,20,opt,name=status_port,json=statusPort,proto3" json:"status_port,omitempty"`
+	Inspections HostState_Inspections `protobuf:"varint,21,opt,name=inspections,proto3,enum=onboarding.v1.HostState_Inspections" json:"inspections,omitempty"`
+	// For one of several workloads: the host's port for some of the group's ports, by their names. The others keep their numbers.
+	HostPorts     map[string]uint32 `protobuf:"bytes,22,rep,name=host_ports,json=hostPorts,proto3" json:"host_ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +339,13 @@ func (x *HostState) GetInspections() HostState_Inspections {
 		return x.Inspections
 	}
 	return HostState_INSPECTIONS_UNSPECIFIED
+}
+
+func (x *HostState) GetHostPorts() map[string]uint32 {
+	if x != nil {
+		return x.HostPorts
+	}
+	return nil
 }
 
 // SidecarState is what a host runs, and how far it has got with a change.
@@ -954,7 +963,7 @@ var File_onboarding_v1_state_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x19onboarding/v1/state.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\a\n" +
+	"\x19onboarding/v1/state.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xec\b\n" +
 	"\tHostState\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12#\n" +
 	"\ragent_version\x18\x02 \x01(\tR\fagentVersion\x12\"\n" +
@@ -981,10 +990,15 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\bhostname\x18\x13 \x01(\tR\bhostname\x12\x1f\n" +
 	"\vstatus_port\x18\x14 \x01(\rR\n" +
 	"statusPort\x12F\n" +
-	"\vinspections\x18\x15 \x01(\x0e2$.onboarding.v1.HostState.InspectionsR\vinspections\x1a9\n" +
+	"\vinspections\x18\x15 \x01(\x0e2$.onboarding.v1.HostState.InspectionsR\vinspections\x12F\n" +
+	"\n" +
+	"host_ports\x18\x16 \x03(\v2'.onboarding.v1.HostState.HostPortsEntryR\thostPorts\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"S\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
+	"\x0eHostPortsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"S\n" +
 	"\vInspections\x12\x1b\n" +
 	"\x17INSPECTIONS_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eINSPECTIONS_ON\x10\x01\x12\x13\n" +
@@ -1069,7 +1083,7 @@ func file_onboarding_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_onboarding_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_onboarding_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_onboarding_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_onboarding_v1_state_proto_goTypes = []any{
 	(HostState_Inspections)(0),    // 0: onboarding.v1.HostState.Inspections
 	(Address_Type)(0),             // 1: onboarding.v1.Address.Type
@@ -1081,8 +1095,9 @@ var file_onboarding_v1_state_proto_goTypes = []any{
 	(*Standing)(nil),              // 7: onboarding.v1.Standing
 	(*Permit)(nil),                // 8: onboarding.v1.Permit
 	nil,                           // 9: onboarding.v1.HostState.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
+	nil,                           // 10: onboarding.v1.HostState.HostPortsEntry
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
 }
 var file_onboarding_v1_state_proto_depIdxs = []int32{
 	4,  // 0: onboarding.v1.HostState.addresses:type_name -> onboarding.v1.Address
@@ -1092,17 +1107,18 @@ var file_onboarding_v1_state_proto_depIdxs = []int32{
 	5,  // 4: onboarding.v1.HostState.health:type_name -> onboarding.v1.Health
 	6,  // 5: onboarding.v1.HostState.mesh_tokens:type_name -> onboarding.v1.MeshToken
 	0,  // 6: onboarding.v1.HostState.inspections:type_name -> onboarding.v1.HostState.Inspections
-	1,  // 7: onboarding.v1.Address.type:type_name -> onboarding.v1.Address.Type
-	10, // 8: onboarding.v1.MeshToken.expires_at:type_name -> google.protobuf.Timestamp
-	5,  // 9: onboarding.v1.Standing.health:type_name -> onboarding.v1.Health
-	8,  // 10: onboarding.v1.Standing.permit:type_name -> onboarding.v1.Permit
-	11, // 11: onboarding.v1.Permit.ready_timeout:type_name -> google.protobuf.Duration
-	11, // 12: onboarding.v1.Permit.soak:type_name -> google.protobuf.Duration
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	10, // 7: onboarding.v1.HostState.host_ports:type_name -> onboarding.v1.HostState.HostPortsEntry
+	1,  // 8: onboarding.v1.Address.type:type_name -> onboarding.v1.Address.Type
+	11, // 9: onboarding.v1.MeshToken.expires_at:type_name -> google.protobuf.Timestamp
+	5,  // 10: onboarding.v1.Standing.health:type_name -> onboarding.v1.Health
+	8,  // 11: onboarding.v1.Standing.permit:type_name -> onboarding.v1.Permit
+	12, // 12: onboarding.v1.Permit.ready_timeout:type_name -> google.protobuf.Duration
+	12, // 13: onboarding.v1.Permit.soak:type_name -> google.protobuf.Duration
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_onboarding_v1_state_proto_init() }
@@ -1116,7 +1132,7 @@ func file_onboarding_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_onboarding_v1_state_proto_rawDesc), len(file_onboarding_v1_state_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

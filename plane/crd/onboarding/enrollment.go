@@ -41,6 +41,8 @@ type EnrollmentSpec struct {
 	Group     string `json:"group"`
 	// The name of the host's registration.
 	Host string `json:"host"`
+	// Set if this is one of several workloads of a machine, which share its key and its address.
+	Workload string `json:"workload,omitempty"`
 	// What the cloud last said of the host.
 	Cloud *CloudFacts `json:"cloud,omitempty"`
 	// A cordoned host gets no traffic.
@@ -51,6 +53,8 @@ type EnrollmentSpec struct {
 	Ephemeral bool `json:"ephemeral,omitempty"`
 	// An evicted host is removed and cannot return.
 	Evicted bool `json:"evicted,omitempty"`
+	// The workload was evicted with all the others of its machine, on which no new one can join.
+	WholeHostEvicted bool `json:"wholeHostEvicted,omitempty"`
 	// The labels that were set from the cluster, and the host's own that were removed from there.
 	ClusterLabels registration.ClusterLabels `json:"clusterLabels,omitempty,omitzero"`
 	// Names the last restart of the sidecar that an operator asked for.
@@ -86,5 +90,5 @@ func (p ProvenSidecar) In(group metav1.Object) ProvenSidecar {
 
 // Shown returns the part of an enrollment that the host's team may see.
 func (e *Enrollment) Shown() registration.EnrollmentStatus {
-	return registration.EnrollmentStatus{Created: e.CreationTimestamp, Cordoned: e.Spec.Cordoned, ClusterLabels: *e.Spec.ClusterLabels.DeepCopy()}
+	return registration.EnrollmentStatus{Created: e.CreationTimestamp, Workload: e.Spec.Workload, Cordoned: e.Spec.Cordoned, ClusterLabels: *e.Spec.ClusterLabels.DeepCopy()}
 }

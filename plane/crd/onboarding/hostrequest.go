@@ -46,12 +46,21 @@ type HostRequestSpec struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
 	Requester string `json:"requester"`
+	// The rest of that user's identity, by which the plane checks rights in other namespaces. The admission policy verifies it too.
+	RequesterDetails *UserDetails `json:"requesterDetails,omitempty"`
 	// +kubebuilder:validation:MaxItems=100
 	// +kubebuilder:validation:items:MaxLength=253
 	// +listType=set
 	Hosts      []string    `json:"hosts,omitempty"`
 	Action     *Action     `json:"action,omitempty"`
 	Inspection *Inspection `json:"inspection,omitempty"`
+}
+
+// UserDetails is what the API server knows of a user, beside the name.
+type UserDetails struct {
+	UID    string              `json:"uid,omitempty"`
+	Groups []string            `json:"groups,omitempty"`
+	Extra  map[string][]string `json:"extra,omitempty"`
 }
 
 // Verb is a thing that an operator does to a host. The audit log has the same word.
@@ -78,6 +87,8 @@ type Action struct {
 	Reason string `json:"reason,omitempty"`
 	// Only say what would happen.
 	DryRun bool `json:"dryRun,omitempty"`
+	// Also every other workload of each host's machine. The requester needs the same right in their namespaces.
+	WholeHost bool `json:"wholeHost,omitempty"`
 	// For cordon: keep to the group's disruption budget.
 	Queued bool `json:"queued,omitempty"`
 	// For forget: even a host that is connected. For label: even a label that has another value.

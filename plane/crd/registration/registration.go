@@ -167,6 +167,9 @@ type Status struct {
 	Hostname string `json:"hostname,omitempty"`
 	// The port at which the sidecar serves its metrics. An older agent does not say.
 	StatusPort int32 `json:"statusPort,omitempty"`
+	// For one of a machine's several workloads: the machine's ports that stand in for the group's, by their names.
+	// +kubebuilder:validation:MaxProperties=64
+	HostPorts map[string]int32 `json:"hostPorts,omitempty"`
 	// Whether the host answers inspections. It is empty for an agent that knows neither those nor restarts from the cluster.
 	Inspections Inspections `json:"inspections,omitempty"`
 }
@@ -182,7 +185,9 @@ const (
 
 // EnrollmentStatus is a copy of a part of a host's enrollment.
 type EnrollmentStatus struct {
-	Created       metav1.Time   `json:"created,omitempty,omitzero"`
+	Created metav1.Time `json:"created,omitempty,omitzero"`
+	// Set if this is one of several workloads of a machine.
+	Workload      string        `json:"workload,omitempty"`
 	Cordoned      bool          `json:"cordoned,omitempty"`
 	ClusterLabels ClusterLabels `json:"clusterLabels,omitempty,omitzero"`
 }

@@ -83,6 +83,9 @@ spec:
                   created:
                     format: date-time
                     type: string
+                  workload:
+                    description: Set if this is one of several workloads of a machine.
+                    type: string
                 type: object
               ephemeral:
                 type: boolean

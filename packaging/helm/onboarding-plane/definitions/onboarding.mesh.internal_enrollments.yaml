@@ -447,6 +447,14 @@ spec:
                 description: When policy stopped admitting the host.
                 format: date-time
                 type: string
+              wholeHostEvicted:
+                description: The workload was evicted with all the others of its machine,
+                  on which no new one can join.
+                type: boolean
+              workload:
+                description: Set if this is one of several workloads of a machine,
+                  which share its key and its address.
+                type: string
             required:
             - group
             - host

@@ -102,6 +102,10 @@ spec:
                     - label
                     - brake-release
                     type: string
+                  wholeHost:
+                    description: Also every other workload of each host's machine.
+                      The requester needs the same right in their namespaces.
+                    type: boolean
                 required:
                 - verb
                 type: object
@@ -161,6 +165,24 @@ spec:
                 maxLength: 1024
                 minLength: 1
                 type: string
+              requesterDetails:
+                description: The rest of that user's identity, by which the plane
+                  checks rights in other namespaces. The admission policy verifies
+                  it too.
+                properties:
+                  extra:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    type: object
+                  groups:
+                    items:
+                      type: string
+                    type: array
+                  uid:
+                    type: string
+                type: object
             required:
             - requester
             type: object

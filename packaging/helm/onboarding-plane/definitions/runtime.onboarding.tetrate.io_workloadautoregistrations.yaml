@@ -462,6 +462,9 @@ spec:
                   created:
                     format: date-time
                     type: string
+                  workload:
+                    description: Set if this is one of several workloads of a machine.
+                    type: string
                 type: object
               entry:
                 description: |-
@@ -491,6 +494,14 @@ spec:
                     description: The host's own weight.
                     format: int32
                     type: integer
+                type: object
+              hostPorts:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: 'For one of a machine''s several workloads: the machine''s
+                  ports that stand in for the group''s, by their names.'
+                maxProperties: 64
                 type: object
               hostname:
                 description: What the host calls itself.

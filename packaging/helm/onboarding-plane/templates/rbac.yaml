@@ -78,6 +78,10 @@ rules:
   - apiGroups: [certificates.k8s.io]
     resources: [clustertrustbundles]
     verbs: [get]
+  # An act on a whole machine needs rights in the namespace of each of its workloads.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 {{ include "plane.binding" (dict "root" . "kind" "ClusterRole" "name" (print $name "-revisions")) }}
 ---

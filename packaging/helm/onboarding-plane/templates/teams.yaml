@@ -64,6 +64,13 @@ spec:
       messageExpression: "'spec.requester must be your own name, which is ' + request.userInfo.username"
       reason: Forbidden
     - expression: >-
+        request.resource.resource != 'hostrequests' || !has(object.spec.requesterDetails) ||
+        object.spec.requesterDetails.?uid.orValue('') == request.userInfo.?uid.orValue('') &&
+        object.spec.requesterDetails.?groups.orValue([]) == request.userInfo.?groups.orValue([]) &&
+        object.spec.requesterDetails.?extra.orValue({}) == request.userInfo.?extra.orValue({})
+      message: spec.requesterDetails must be your own, as `kubectl auth whoami` shows them
+      reason: Forbidden
+    - expression: >-
         variables.now.all(key, !key.startsWith('onboarding.mesh.internal/last-action') || key in variables.before && variables.before[key] == variables.now[key]) ||
         variables.now[?'onboarding.mesh.internal/last-action-by'].orValue('') == request.userInfo.username
       messageExpression: "'to change the annotations onboarding.mesh.internal/last-action*, set last-action-by to your own name, which is ' + request.userInfo.username"
