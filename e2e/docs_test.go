@@ -82,6 +82,12 @@ func TestYAMLExamplesInTheDocs(t *testing.T) {
 				_, err = config.Load(config.Sources{OnboardingText: example})
 			case strings.Contains(example, "kind: AgentConfiguration"):
 				_, err = config.Load(config.Sources{AgentText: example, OnboardingText: "{onboardingEndpoint: {host: a}, workloadGroup: {namespace: a, name: a}}"})
+			case strings.Contains(example, "kind: WorkloadConfiguration"):
+				sources := config.Sources{WorkloadsDir: t.TempDir()}
+				programs.Check(t, os.WriteFile(sources.WorkloadFiles("example").Settings[0], []byte(example), 0o600))
+				declared, listErr := config.LoadWorkloads(sources)
+				programs.Check(t, listErr)
+				err = declared[0].Err
 			case strings.HasPrefix(example, "apiVersion:"):
 				var objects []*unstructured.Unstructured
 				objects, err = cluster.Decode(example)

@@ -165,6 +165,11 @@ func TestTeamRunsItsOwnHostsAndSeesNoOthers(t *testing.T) {
 			}
 		}
 		request.Spec.Requester = operator.Name
+		forged := request.DeepCopy()
+		forged.Spec.RequesterDetails = &onboarding.UserDetails{Groups: []string{"system:masters"}}
+		if err := api.Create(t.Context(), forged); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "must be your own") {
+			t.Errorf("a request that claims another's groups got %v", err)
+		}
 		m.Check(api.Create(t.Context(), request))
 		m.Eventually("the answer", func() error {
 			if m.Check(m.Get(request.Name, request)); len(request.Status.Results) != 2 {

@@ -8,10 +8,9 @@ import (
 	"net/http"
 	"strings"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/configdump"
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 // AskEnvoy returns an answer from the admin port of the Envoy that a status, which may be nil, shows to be in use.

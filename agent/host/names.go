@@ -6,11 +6,10 @@ import (
 	"net"
 	"strings"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/hostsfile"
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 const namesTask = "names"

@@ -181,7 +181,7 @@ func (s Setup) CheckDeclared(sources config.Sources, d config.Declared) error {
 	}
 	shared, err := config.LoadShared(sources)
 	if token, _ := config.LoadToken(sources); err == nil && (token != nil || shared.Onboarding.Group != config.Group{}) {
-		err = ErrHasSeveral
+		err = errors.New("the host is set up to join as a whole; delete " + config.DefaultJoinTokenFile + " if it is there, and in " + config.DefaultOnboardingFile + " remove its workloadGroup")
 	}
 	w := Setup{Name: d.Name, neighbour: s.neighbour}
 	var others []*Setup

@@ -11,10 +11,9 @@ import (
 	"net/netip"
 	"time"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 // Options is what the host decides about a probe.

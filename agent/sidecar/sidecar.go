@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"time"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
@@ -20,6 +18,7 @@ import (
 	"mesh.internal/onboarding/sidecar/configdump"
 	"mesh.internal/onboarding/sidecar/handover"
 	"mesh.internal/onboarding/sidecar/logfile"
+	"mesh.internal/onboarding/sidecar/netns"
 	"mesh.internal/onboarding/sidecar/output"
 	"mesh.internal/onboarding/sidecar/runner"
 )

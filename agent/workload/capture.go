@@ -7,12 +7,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/capture"
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 const captureTask = "capture"

@@ -8,13 +8,12 @@ import (
 	"net/netip"
 	"time"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/agent/inbound"
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/capture"
+	"mesh.internal/onboarding/sidecar/netns"
 	"mesh.internal/onboarding/sidecar/sockets"
 )
 

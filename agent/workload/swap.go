@@ -8,14 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/configdump"
+	"mesh.internal/onboarding/sidecar/netns"
 	"mesh.internal/onboarding/sidecar/sockets"
 )
 

@@ -11,8 +11,6 @@ import (
 	"net"
 	"time"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/lifecycle"
@@ -23,6 +21,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/bootfiles"
+	"mesh.internal/onboarding/sidecar/netns"
 	"mesh.internal/onboarding/sidecar/runner"
 	"mesh.internal/onboarding/sidecar/versions"
 )

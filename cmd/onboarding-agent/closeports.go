@@ -4,12 +4,11 @@ import (
 	"errors"
 	"slices"
 
-	"mesh.internal/onboarding/sidecar/netns"
-	"mesh.internal/onboarding/sidecar/veth"
-
 	"github.com/spf13/cobra"
 
 	"mesh.internal/onboarding/agent"
+	"mesh.internal/onboarding/sidecar/netns"
+	"mesh.internal/onboarding/sidecar/veth"
 )
 
 // newClosePortsCommand is for onboarding-ports.service, which runs before any application.

@@ -11,14 +11,13 @@ import (
 	"slices"
 	"strings"
 
-	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
-
 	"github.com/spf13/cobra"
 	"github.com/spf13/viper"
 
 	"mesh.internal/onboarding/agent"
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/state"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/systemd"
 	"mesh.internal/onboarding/terminal"
 )

@@ -4,14 +4,13 @@ import (
 	"context"
 	"slices"
 
-	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
-
 	networking "istio.io/api/networking/v1alpha3"
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/crd/registration"
 	"mesh.internal/onboarding/plane/kube"

@@ -9,10 +9,9 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"mesh.internal/onboarding/plane/kube/naming"
 )

@@ -12,10 +12,9 @@ import (
 	"strconv"
 	"syscall"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/sidecar/account"
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 // The layout below the state directory. The agent writes only into directories

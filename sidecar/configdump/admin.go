@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/sidecar/sockets"
 )
 

@@ -14,11 +14,10 @@ import (
 	"sync"
 	"time"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"golang.org/x/sys/unix"
 
 	"mesh.internal/onboarding/sidecar/capture"
+	"mesh.internal/onboarding/sidecar/netns"
 	"mesh.internal/onboarding/sidecar/sockets"
 )
 

@@ -10,9 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"mesh.internal/onboarding/sidecar/configdump"
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 const (

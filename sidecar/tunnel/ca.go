@@ -6,9 +6,9 @@ import (
 	"net"
 	"net/netip"
 
-	"mesh.internal/onboarding/sidecar/netns"
-
 	"golang.org/x/net/dns/dnsmessage"
+
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 // CAAddress is where the tunnel to a CA that is not istiod listens, for the sidecar with a status port.
