@@ -129,6 +129,9 @@ func (w WorkloadConfig) CheckBeside(other WorkloadConfig) error {
 			return fmt.Errorf("%s already belongs to another workload; a unit can be in one only", unit)
 		}
 	}
+	if w.ApplicationGroup != "" && w.ApplicationGroup == other.ApplicationGroup {
+		return fmt.Errorf("applicationGroup %.40q already belongs to another workload, and each could read the other's key; give this one a Unix group of its own", w.ApplicationGroup)
+	}
 	theirs := slices.Collect(maps.Values(other.HostPorts))
 	for _, port := range slices.Sorted(maps.Values(w.HostPorts)) {
 		if slices.Contains(theirs, port) {

@@ -53,6 +53,7 @@ func (r Report) Shared() diagnosis.Report {
 // that it takes, since its environment and its sandbox are not the caller's.
 func Examine(ctx context.Context, options agent.Options) Report {
 	setup, found := agent.Load(options).Of(options.Workload)
+	setup.Name = options.Workload
 	r := Report{Checks: check.NewList(options.Workload), Warnings: []string{}, Paths: []string{}, setup: setup}
 	status, err := options.Client().Status(ctx)
 	switch {

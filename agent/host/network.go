@@ -35,6 +35,8 @@ type networkState struct {
 	err error
 	// units is nil until they have been looked at.
 	units []units.State
+	// moving is set from when a unit is seen outside until the application is seen inside.
+	moving bool
 	// forwarding means nothing until planned is set, and blocked nothing until tried is.
 	forwarding     lifecycle.Forwarding
 	planned        bool
@@ -85,7 +87,7 @@ func (m *member) keepNetwork() {
 }
 
 func (m *member) watchUnits() {
-	n, name, names, interval := &m.network, m.setup.Name, m.stored.Settings.Units, 2*networkInterval
+	n, name, names, interval := &m.network, m.setup.Name, slices.Concat(m.stored.Settings.Units, m.stored.Detached), 2*networkInterval
 	if problem, _ := judgeUnits(n.units); problem != "" {
 		interval = networkRetry
 	}
@@ -94,10 +96,28 @@ func (m *member) watchUnits() {
 		for ok := true; ok; ok = task.Sleep(ctx, interval) {
 			if states, err := units.Look(ctx, name, names); err == nil && !slices.Equal(states, last) {
 				last = states
-				post(func() { n.units = states })
+				post(func() { m.takeUnits(states) })
 			}
 		}
 	})
+}
+
+// takeUnits takes the states of the workload's units, and then of those that are detached.
+func (m *member) takeUnits(states []units.State) {
+	n, listed, first := &m.network, len(m.stored.Settings.Units), m.network.units == nil
+	n.units, m.stored.Detached = states[:listed], nil
+	for _, unit := range states[listed:] {
+		if unit.Inside() {
+			m.stored.Detached = append(m.stored.Detached, unit.Name)
+		}
+	}
+	moving := slices.ContainsFunc(n.units, func(s units.State) bool { return s.Outside }) || n.moving && !slices.ContainsFunc(n.units, units.State.Inside)
+	if (first || n.moving) && !moving {
+		// The last look at the host's ports may still show the application's.
+		m.host.routing.ports = nil
+		m.host.routing.looks++
+	}
+	n.moving = moving
 }
 
 // watchPath calls the sidecar's status port by way of the host's, which the kernel forwards as it does a request.
@@ -145,7 +165,7 @@ func (m *member) removeNetwork() (done bool, err error) {
 		return true, nil
 	}
 	n.removing = true
-	last, names := len(h.routed()) == 0, m.stored.Settings.Units
+	last, names := len(h.routed()) == 0, slices.Concat(m.stored.Settings.Units, m.stored.Detached)
 	if last {
 		h.tasks.End(sandboxTask)
 		h.tasks.Await(routingTask)
@@ -157,7 +177,7 @@ func (m *member) removeNetwork() (done bool, err error) {
 			err = errors.Join(veth.Release(), units.NarrowSandbox(ctx))
 		}
 		for _, unit := range states {
-			if unit.Running && !unit.Outside {
+			if unit.Inside() {
 				log.Warn("a unit has no network until it is restarted, since its workload has left", "unit", unit.Name, "fix", "run `systemctl restart "+unit.Name+"`")
 			}
 		}

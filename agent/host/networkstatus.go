@@ -36,7 +36,7 @@ func judgeUnits(states []units.State) (problem string, warnings []string) {
 			warnings = append(warnings, unit.Socket+" listens in the host's network, past the sidecar; have "+unit.Name+" open its ports itself")
 		}
 	}
-	if len(faults) > 0 && !slices.ContainsFunc(states, func(s units.State) bool { return s.Running && !s.Outside }) {
+	if len(faults) > 0 && !slices.ContainsFunc(states, units.State.Inside) {
 		return faults[0], append(faults[1:], warnings...)
 	}
 	return "", append(faults, warnings...)
@@ -84,6 +84,9 @@ func (m *member) networkWarnings() []string {
 	n, routing := &m.network, m.host.routing.status
 	_, warnings := judgeUnits(n.units)
 	warnings = slices.Concat(texts(n.err), warnings, n.forwarding.Warnings, []string{routing.Problem, routing.Problems[m.setup.Name]})
+	for _, unit := range m.stored.Detached {
+		warnings = append(warnings, unit+" is no longer among the workload's units, but has its network and its identity until you run `systemctl restart "+unit+"`")
+	}
 	if routing.Dropped && !n.blocked {
 		warnings = append(warnings, "the host's firewall drops some of the connections that are forwarded to its workloads; "+firewallFix)
 	}

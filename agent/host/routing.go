@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -28,9 +29,13 @@ type routingState struct {
 	// unsupported says why the host can have none, and sandboxErr why the agent cannot enter them.
 	unsupported, sandboxErr error
 	status                  veth.Status
-	// ports are those of the host's own programs. It is nil until they have been looked at.
-	ports []uint16
+	// ports is nil until they have been looked at, which is done again at once when looks changes.
+	ports *hostPorts
+	looks int
 }
+
+// hostPorts are the ports of the host's own programs.
+type hostPorts struct{ listening, ssh []uint16 }
 
 func checkSupport(ctx context.Context, options Options) error {
 	if !options.Systemd || options.Dir != state.DefaultDir {
@@ -71,7 +76,9 @@ func (h *Host) recordOf(setup Setup) *state.Workload {
 			record.Number++
 		}
 	}
+	had := slices.Concat(record.Detached, record.Settings.Units)
 	record.Settings = setup.settings()
+	record.Detached = slices.DeleteFunc(had, func(unit string) bool { return slices.Contains(record.Settings.Units, unit) })
 	record.Settings.LoopbackPorts = slices.DeleteFunc(slices.Clone(record.Settings.LoopbackPorts), h.ownsPort)
 	return &record
 }
@@ -122,10 +129,11 @@ func (h *Host) keepRouting() {
 	if h.anyMember(func(m *member) bool { return m.network.forwarding.Problem != "" }) {
 		interval = 250 * time.Millisecond
 	}
-	h.tasks.Keep("host ports", interval.String(), func(ctx context.Context, post task.Post) {
-		var last []uint16
+	h.tasks.Keep("host ports", fmt.Sprint(interval, r.looks), func(ctx context.Context, post task.Post) {
+		var last *hostPorts
 		for ok := true; ok; ok = task.Sleep(ctx, interval) {
-			if ports := capture.HostPorts(); !slices.Equal(ports, last) {
+			ports := new(hostPorts)
+			if ports.listening, ports.ssh = capture.HostPorts(); !reflect.DeepEqual(ports, last) {
 				last = ports
 				post(func() { r.ports = ports })
 			}
@@ -143,7 +151,11 @@ func (m *member) planForwards() {
 		m.stored.Forwards = slices.DeleteFunc(slices.Clone(m.stored.Forwards), func(f state.Forward) bool { return !f.Until.IsZero() && f.Until.Before(now) })
 		return
 	}
-	facts := lifecycle.ForwardFacts{Now: now, Wanted: config.GetForwards(), Status: m.statusForward(), Linger: config.GetPropagationDelay().AsDuration(), Host: m.host.routing.ports}
+	facts := lifecycle.ForwardFacts{
+		Now: now, Wanted: config.GetForwards(), Status: m.statusForward(), Linger: config.GetPropagationDelay().AsDuration(),
+		Host: m.host.routing.ports.listening, SSH: m.host.routing.ports.ssh, Named: slices.Collect(maps.Values(m.stored.Settings.HostPorts)),
+		Refused: m.stored.Refused, Moving: m.network.units == nil || m.network.moving,
+	}
 	for _, other := range m.host.members {
 		if other != m && other.stored != nil && !other.network.removing {
 			facts.Neighbours = slices.AppendSeq(facts.Neighbours, maps.Values(other.stored.Settings.HostPorts))
@@ -153,7 +165,7 @@ func (m *member) planForwards() {
 		}
 	}
 	m.network.forwarding, m.network.planned = lifecycle.NextForwards(m.stored.Forwards, facts), true
-	m.stored.Forwards = m.network.forwarding.Forwards
+	m.stored.Forwards, m.stored.Refused = m.network.forwarding.Forwards, m.network.forwarding.Refused
 }
 
 // lingers reports whether time alone will take a port from the member.

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -61,10 +62,12 @@ func TestClashIsHeldAgainstTheFileThatMadeIt(t *testing.T) {
 	h.declare("a", "a", "units: [z]")
 	h.declare("b", "b", "units: [b], hostPorts: {web: 81}")
 	h.declare("c", "z", "units: [c]")
+	h.declare("d", "d", "units: [d], applicationGroup: apps")
+	h.declare("e", "e", "units: [e], applicationGroup: apps")
 	h.declare("m", "m", "units: [m], hostPorts: {http: 81}")
 	h.expect(map[string]string{
 		"a": "blocked: z.service already belongs", "b": "blocked: host port 81", "c": "blocked: another workload is in group shop/z",
-		"m": "old settings stay in use: host port 81", "z": "",
+		"m": "old settings stay in use: host port 81", "z": "", "d": "", "e": "blocked: applicationGroup",
 	})
 	h.declare("z", "elsewhere", "units: [z], hostPorts: {http: 81}")
 	h.expect(map[string]string{"z": "run `onboarding-agent leave --workload z` first"})
@@ -98,7 +101,7 @@ func TestHostKeepsTheFormInWhichItHasJoined(t *testing.T) {
 	identity.Enrollment = &state.Enrollment{Host: "a", Endpoint: "plane:443", Group: config.Group{Namespace: "shop", Name: "a"}}
 	programs.Check(t, whole.dir.SaveIdentity(identity))
 	whole.declare("b", "b", "units: [b]")
-	if s := Load(whole.dir, whole.sources); len(s.Workloads) > 0 || s.Blocked != nil || s.ignored != ErrJoinedWhole { //nolint:errorlint // It is not wrapped.
+	if s := Load(whole.dir, whole.sources); len(s.Workloads) > 0 || s.Blocked != nil || !errors.Is(s.ignored, ErrJoinedWhole) {
 		t.Errorf("a whole host has %d workloads, %v and %v", len(s.Workloads), s.Blocked, s.ignored)
 	}
 	several.declare("b", "b", "units: [b]")

@@ -23,11 +23,18 @@ type ForwardFacts struct {
 	Linger time.Duration
 	// Neighbours are the ports that other workloads hold or are to have, and Host those of the host's own programs.
 	Neighbours, Host []uint16
+	// SSH are those of Host that no workload may keep, and Named those that root has given to this one.
+	SSH, Named []uint16
+	// Refused is from the last outcome. Moving says that the application may itself be among the host's programs.
+	Refused []uint16
+	Moving  bool
 }
 
 // Forwarding is the outcome of NextForwards.
 type Forwarding struct {
 	Forwards []state.Forward
+	// Refused are the wanted ports that a program of the host has been seen on. A workload must not get one while that program restarts.
+	Refused []uint16
 	// Problem says why no request can arrive. Warnings are for a workload that some requests do reach.
 	Problem  string
 	Warnings []string
@@ -40,10 +47,11 @@ func NextForwards(held []state.Forward, f ForwardFacts) (next Forwarding) {
 		return slices.ContainsFunc(held, func(h state.Forward) bool { return h.HostPort == port })
 	}
 	var granted []state.Forward
+	var refused []uint16
 	var declaredProblem string
 	grant := func(forward capture.Forward, fix string) (problem string) {
 		same := slices.IndexFunc(granted, func(g state.Forward) bool { return g.HostPort == forward.HostPort })
-		holder := ""
+		holder, guarded := "", forward != f.Status && !slices.Contains(f.Named, forward.HostPort)
 		switch {
 		case same >= 0 && granted[same].Forward == forward:
 			return ""
@@ -51,11 +59,17 @@ func NextForwards(held []state.Forward, f ForwardFacts) (next Forwarding) {
 			holder = "another port of this workload"
 		case forward != f.Status && config.IsOwnPort(forward.HostPort):
 			holder = "the agent and its sidecars"
+		case slices.Contains(f.SSH, forward.HostPort):
+			holder = "SSH"
 		case holds(forward.HostPort):
+		case guarded && slices.Contains(f.Refused, forward.HostPort):
+			holder, refused = "a program outside the workload, or has been", append(refused, forward.HostPort)
 		case slices.Contains(f.Neighbours, forward.HostPort):
 			holder = "another workload"
 		case slices.Contains(f.Host, forward.HostPort):
-			holder = "a program outside the workload"
+			if holder = "a program outside the workload"; guarded && !f.Moving {
+				refused = append(refused, forward.HostPort)
+			}
 		}
 		if holder != "" {
 			return fmt.Sprintf("port %d of the host is in use by %s, so it does not lead to this workload; %s", forward.HostPort, holder, fix)
@@ -86,16 +100,18 @@ func NextForwards(held []state.Forward, f ForwardFacts) (next Forwarding) {
 	if problem := grant(f.Status, "stop that program, since Prometheus scrapes the sidecar there"); problem != "" {
 		next.Warnings = append(next.Warnings, problem)
 	}
-	next.Forwards = append(granted, lingering(held, granted, f)...)
+	next.Forwards, next.Refused = append(granted, lingering(held, granted, f)...), refused
 	return next
 }
 
+// lingering keeps the old host port of a port that has moved. A port that has gone is no longer captured, and would take plaintext.
 func lingering(held, granted []state.Forward, f ForwardFacts) (kept []state.Forward) {
 	for _, old := range held {
 		if old.Until.IsZero() {
 			old.Until = f.Now.Add(f.Linger).UTC()
 		}
-		if old.Until.After(f.Now) && len(kept) < onboardingv1.MaxForwards && !slices.ContainsFunc(granted, func(g state.Forward) bool { return g.HostPort == old.HostPort }) {
+		moved := slices.ContainsFunc(granted, func(g state.Forward) bool { return g.Port == old.Port }) && !slices.Contains(f.SSH, old.HostPort)
+		if moved && old.Until.After(f.Now) && len(kept) < onboardingv1.MaxForwards && !slices.ContainsFunc(granted, func(g state.Forward) bool { return g.HostPort == old.HostPort }) {
 			kept = append(kept, old)
 		}
 	}

@@ -26,6 +26,10 @@ type Workload struct {
 	Enrollment *Enrollment `json:"enrollment,omitempty"`
 	// Forwards are the host's ports that it holds.
 	Forwards []Forward `json:"forwards,omitempty"`
+	// Refused are ports that it wants and that a program of the host has had.
+	Refused []uint16 `json:"refused,omitempty"`
+	// Detached are units that it no longer lists, and that may still run in its network.
+	Detached []string `json:"detached,omitempty"`
 }
 
 // Forward is a port of the host that leads to a workload.

@@ -27,6 +27,9 @@ type State struct {
 	Socket string
 }
 
+// Inside reports whether the unit runs in the workload's namespace.
+func (s State) Inside() bool { return s.Running && !s.Outside }
+
 // Look returns the state of a workload's units.
 func Look(ctx context.Context, workload string, units []string) (states []State, err error) {
 	err = systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {

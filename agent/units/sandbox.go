@@ -21,6 +21,7 @@ const (
 [Service]
 CapabilityBoundingSet=CAP_SYS_ADMIN
 RestrictNamespaces=net
+ReadWritePaths=/proc/sys/net/ipv4/conf
 `
 	// restartedFile keeps a host that denies the capability from restarting the agent for ever.
 	restartedFile = "/run/onboarding-agent/restarted-for-workloads"

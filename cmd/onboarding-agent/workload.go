@@ -214,9 +214,9 @@ func unitsInside(ctx context.Context, options agent.Options) (inside []string) {
 		if stored == nil || options.Workload != "" && name != options.Workload {
 			continue
 		}
-		states, _ := units.Look(ctx, name, stored.Settings.Units)
+		states, _ := units.Look(ctx, name, slices.Concat(stored.Settings.Units, stored.Detached))
 		for _, unit := range states {
-			if unit.Running && !unit.Outside {
+			if unit.Inside() {
 				inside = append(inside, unit.Name)
 			}
 		}

@@ -139,13 +139,14 @@ func (e *Enroller) place(ctx context.Context, enrollment *onboarding.Enrollment,
 	spec.Dismissed, spec.UnadmittedSince, spec.AbsentSince = false, nil, nil
 	bind(enrollment, join.Key)
 	isNew := enrollment.UID == ""
+	// This comes first, since a join that is stored does not pass here again.
+	if err := e.revokeOldKeys(ctx, enrollment); err != nil {
+		return err
+	}
 	if err = e.store(ctx, enrollment); err == nil && isNew {
 		err = e.checkAgain(ctx, enrollment, join)
 	}
-	if err != nil {
-		return err
-	}
-	return e.revokeOldKeys(ctx, enrollment)
+	return err
 }
 
 // store writes by compare-and-swap, so that of two keys for one identity only one wins.

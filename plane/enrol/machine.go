@@ -118,7 +118,7 @@ func (e *Enroller) revokeOldKeys(ctx context.Context, enrollment *onboarding.Enr
 	neighbours, err := e.neighbours(ctx, enrollment, enrollment.Spec.PublicKey)
 	for i := range neighbours {
 		other := &neighbours[i]
-		if err != nil || bytes.Equal(other.Spec.PublicKey, enrollment.Spec.PublicKey) {
+		if err != nil || bytes.Equal(other.Spec.PublicKey, enrollment.Spec.PublicKey) || !mayRebind(e.Attestor.Rebind(), &other.Spec, enrollment.Spec.Cloud, time.Now()) {
 			continue
 		}
 		if (other.Spec.Workload == "") != (enrollment.Spec.Workload == "") && !other.Spec.Evicted {

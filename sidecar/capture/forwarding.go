@@ -58,8 +58,8 @@ func planForwarding(workloads []Workload, uplinks []string) []chain {
 	return []chain{
 		{name: chainHostPorts, rules: ports},
 		{name: "sources", hook: filterHook(nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw), rules: append(sources, when(arrivesBy(anyLink), discard()))},
-		{name: chainPrerouting, hook: natHook(nftables.ChainHookPrerouting), rules: append(onlyNewTCP(), when(toThisHost(), goTo(chainHostPorts)))},
-		{name: chainOutput, hook: natHook(nftables.ChainHookOutput), rules: append(onlyNewTCP(), when(f.to(f.loopback), pass()), when(toThisHost(), goTo(chainHostPorts)))},
+		{name: chainPrerouting, hook: lateNATHook(nftables.ChainHookPrerouting), rules: append(onlyNewTCP(), when(toThisHost(), goTo(chainHostPorts)))},
+		{name: chainOutput, hook: lateNATHook(nftables.ChainHookOutput), rules: append(onlyNewTCP(), when(f.to(f.loopback), pass()), when(toThisHost(), goTo(chainHostPorts)))},
 		// The host must not become a router, nor show the workloads' addresses to its neighbours.
 		{name: chainForward, hook: filterHook(nftables.ChainHookForward, natPriority), rules: append([]rule{
 			request, when(translated, pass()), when(established(), pass()), when(leavesBy(anyLink), discard()),
@@ -76,6 +76,11 @@ func planForwarding(workloads []Workload, uplinks []string) []chain {
 			when(f.from(PrivateRange()), rule{&expr.Masq{}}),
 		}},
 	}
+}
+
+// lateNATHook comes after the usual priority, so that a workload takes no port from a port forward of the host's, which has no listener to show it.
+func lateNATHook(number *nftables.ChainHook) hook {
+	return hook{kind: nftables.ChainTypeNAT, number: *number, priority: *nftables.ChainPriorityNATDest + 10}
 }
 
 func translateTo(address netip.Addr, port uint16) rule {

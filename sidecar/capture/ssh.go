@@ -120,14 +120,13 @@ func commandLinePorts(root fs.FS, process string) (ports []uint16) {
 	return ports
 }
 
-// HostPorts returns the TCP ports at which other machines reach this host's own programs, and those that SSH is about to use.
-func HostPorts() []uint16 {
+// HostPorts returns the TCP ports at which other machines reach this host's own programs, and those that SSH is set up to use.
+func HostPorts() (ports, ssh []uint16) {
 	_, listeners := readListeners()
-	ports := sshPorts(os.DirFS("/"), nil, nil)
 	for _, l := range listeners {
 		if !l.loopback {
 			ports = append(ports, l.port)
 		}
 	}
-	return sortedSet(ports)
+	return sortedSet(ports), sshPorts(os.DirFS("/"), nil, nil)
 }

@@ -14,8 +14,8 @@ import (
 	"mesh.internal/onboarding/sidecar/netns"
 )
 
-// These are from Linux's veth.h and ip.h.
-const vethPeer, forwardingSetting = 1, 1
+// vethPeer is from Linux's veth.h.
+const vethPeer = 1
 
 func request(kind netlink.HeaderType, flags netlink.HeaderFlags, header []byte, fill func(*netlink.AttributeEncoder)) error {
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
@@ -99,20 +99,4 @@ func bringUp(name string, own, peer netip.Addr) error {
 func addDefaultRoute(gateway netip.Addr) error {
 	header := []byte{unix.AF_INET, 0, 0, 0, unix.RT_TABLE_MAIN, unix.RTPROT_STATIC, unix.RT_SCOPE_UNIVERSE, unix.RTN_UNICAST, 0, 0, 0, 0}
 	return request(unix.RTM_NEWROUTE, netlink.Create|netlink.Excl, header, func(route *netlink.AttributeEncoder) { route.Bytes(unix.RTA_GATEWAY, gateway.AsSlice()) })
-}
-
-// setForwarding does not use the sysctl, which is read-only in the agent's sandbox.
-func setForwarding(name string, on bool) error {
-	var value uint32
-	if on {
-		value = 1
-	}
-	return request(unix.RTM_SETLINK, 0, linkHeader(0), func(link *netlink.AttributeEncoder) {
-		link.String(unix.IFLA_IFNAME, name)
-		nest(link, unix.IFLA_AF_SPEC, func(families *netlink.AttributeEncoder) {
-			nest(families, unix.AF_INET, func(inet *netlink.AttributeEncoder) {
-				nest(inet, unix.IFLA_INET_CONF, func(settings *netlink.AttributeEncoder) { settings.Uint32(forwardingSetting, value) })
-			})
-		})
-	})
 }

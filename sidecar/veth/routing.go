@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
 	"os"
@@ -11,8 +12,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"mesh.internal/onboarding/sidecar/capture"
 	"mesh.internal/onboarding/sidecar/netns"
@@ -104,8 +103,19 @@ func noteUplinks() (off []string, err error) {
 	return off, errors.Join(err, listErr)
 }
 
+func forwardingSysctl(link string) string { return "/proc/sys/net/ipv4/conf/" + link + "/forwarding" }
+
+// setForwarding does not use netlink, which would leave large receive offload on. The kernel cannot forward the packets that this merges.
+func setForwarding(link string, on bool) error {
+	value := "0"
+	if on {
+		value = "1"
+	}
+	return os.WriteFile(forwardingSysctl(link), []byte(value), 0)
+}
+
 func forwards(link string) bool {
-	value, _ := os.ReadFile("/proc/sys/net/ipv4/conf/" + link + "/forwarding")
+	value, _ := os.ReadFile(forwardingSysctl(link))
 	return strings.TrimSpace(string(value)) == "1"
 }
 
@@ -131,7 +141,7 @@ func Release() error {
 		if forwards("all") {
 			break
 		}
-		if err := setForwarding(name, false); err != nil && !errors.Is(err, unix.ENODEV) {
+		if err := setForwarding(name, false); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("cannot turn forwarding off on %s: %w", name, err)
 		}
 	}
