@@ -107,12 +107,17 @@ func (s *several) policy(t *testing.T) {
 	peer := m.Pod("peer")
 	m.Apply(resource("security.istio.io/v1", "AuthorizationPolicy", "selector: {matchLabels: {app: third}}, action: DENY, rules: [{to: [{operation: {paths: [/denied]}}]}]"))
 	defer m.Run("kubectl delete authorizationpolicy case --namespace " + m.Namespace)
+	ask := func(w *podcluster.Workload, status string, times int) string {
+		return fmt.Sprintf(`for i in $(seq %d); do got=$(curl --silent --output /dev/null --write-out '%%{http_code}' %s/denied); echo $got; [ $got = %s ]; sleep 0.1; done`,
+			times, s.addressOf(w), status)
+	}
+	// As with a pod, a connection from before the policy is served once more without it.
+	peer.Await(ask(s.third, "403", 30))
 	answers := func(w *podcluster.Workload, status string) {
 		t.Helper()
+		peer.Await(ask(w, status, 1))
 		// A sidecar that took its neighbour's place would do so only at a later push.
-		ask := fmt.Sprintf(`[ "$(curl --silent --output /dev/null --write-out '%%{http_code}' %s/denied)" = %s ]`, s.addressOf(w), status)
-		peer.Await(ask)
-		peer.Run("for i in $(seq 15); do " + ask + "; sleep 0.2; done")
+		peer.Run(ask(w, status, 30))
 	}
 	for _, pair := range [][2]*podcluster.Workload{{s.one, s.third}, {s.third, s.one}} {
 		down, up, want := pair[0], pair[1], map[*podcluster.Workload]string{s.one: "200", s.third: "403"}
@@ -147,7 +152,7 @@ func (s *several) noGap(t *testing.T) {
 		}
 	}
 	one, two := sidecars("one"), sidecars("two")
-	m.Run(`kubectl annotate workloadgroup subject onboarding.mesh.internal/apply-settings=now --namespace ` + m.Namespace)
+	m.Run(`kubectl patch workloadgroup subject --type merge --patch '{"spec": {"metadata": {"labels": {"edited": "yes"}}}}' --namespace ` + m.Namespace)
 	s.vm.Await(fmt.Sprintf("onboarding-agent status --workload two | grep Sidecar: | grep -v 'process %s\\b'", strings.Fields(two)[0]))
 	expectClean("a rollout in the second namespace")
 

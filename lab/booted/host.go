@@ -79,7 +79,8 @@ func (p Place) Boot(ctx context.Context, spec Spec) (*Host, error) {
 	if err := personalise(filepath.Join(dir, "upper"), spec); err != nil {
 		return nil, err
 	}
-	env := []string{"IMAGE=" + image, "DIR=" + dir, "NAME=" + spec.Name, "NETWORK=" + p.Network}
+	// As a VM can, the host may change the kernel's settings for its own network.
+	env := []string{"IMAGE=" + image, "DIR=" + dir, "NAME=" + spec.Name, "NETWORK=" + p.Network, "SYSTEMD_NSPAWN_API_VFS_WRITABLE=network"}
 	if spec.Share != "" {
 		env = append(env, "SHARE="+spec.Share+":"+Shared)
 	}
