@@ -20,7 +20,7 @@ type several struct {
 	before string
 }
 
-const hostState = `ip -brief address; ip route show table all; ip rule; nft list ruleset; grep . /proc/sys/net/ipv4/conf/*/forwarding; cat /etc/hosts
+const hostState = `ip -brief address; ip -4 route show table all; ip rule; nft list ruleset; grep . /proc/sys/net/ipv4/conf/*/forwarding; cat /etc/hosts
 	find /etc/systemd/system /run/systemd/system | sort; systemctl list-units --all --plain --no-legend 'onboarding-*'`
 
 func newSeveral(t *testing.T, name string) *several {

@@ -36,8 +36,10 @@ func (w *Workload) MovedPorts(format string) string {
 	return text.String()
 }
 
-// Reboot reboots a booted host.
+// Reboot reboots a booted host. Its network namespace outlasts that, so a unit first undoes what a real kernel would forget.
 func (w *Workload) Reboot() {
 	w.mesh.t.Helper()
+	w.Run(`printf '[Unit]\nDefaultDependencies=no\nBefore=sysinit.target\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=nft flush ruleset\nExecStart=sysctl net.ipv4.conf.eth0.forwarding=0\n' >/usr/lib/systemd/system/new-kernel.service
+		ln -sf ../new-kernel.service /usr/lib/systemd/system/sysinit.target.wants/`)
 	w.mesh.Check(w.booted.Reboot(w.mesh.t.Context()))
 }
