@@ -81,7 +81,8 @@ func (s Setup) loadStored(dir state.Dir, name string) Setup {
 	return w
 }
 
-// inOrderOfClaim puts the workloads whose files have not changed first, and new ones last, so that a clash is held against the file that made it.
+// inOrderOfClaim orders workloads so that a clash is held against the file that made it: first those whose files have not
+// changed, then those that have, then those that now want something of another's, and last the new ones.
 func inOrderOfClaim(workloads []Setup, declared map[string]config.Declared) (ordered []*Setup) {
 	for i := range workloads {
 		ordered = append(ordered, &workloads[i])
@@ -90,11 +91,15 @@ func inOrderOfClaim(workloads []Setup, declared map[string]config.Declared) (ord
 		d, found := declared[w.Name]
 		switch {
 		case w.stored == nil:
+			return 3
+		case !found || d.Err != nil || d.Settings.Equal(w.stored.Settings):
+			return 0
+		case slices.ContainsFunc(workloads, func(other Setup) bool {
+			return other.Name != w.Name && other.stored != nil && d.Settings.CheckBeside(other.stored.Settings) != nil
+		}):
 			return 2
-		case found && d.Err == nil && !d.Settings.Equal(w.stored.Settings):
-			return 1
 		}
-		return 0
+		return 1
 	}
 	slices.SortStableFunc(ordered, func(a, b *Setup) int { return rank(a) - rank(b) })
 	return ordered

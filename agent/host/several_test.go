@@ -70,7 +70,9 @@ func TestClashIsHeldAgainstTheFileThatMadeIt(t *testing.T) {
 		"m": "old settings stay in use: host port 81", "z": "", "d": "", "e": "blocked: applicationGroup",
 	})
 	h.declare("z", "elsewhere", "units: [z], hostPorts: {http: 81}")
-	h.expect(map[string]string{"z": "run `onboarding-agent leave --workload z` first"})
+	h.expect(map[string]string{"z": "run `onboarding-agent leave --workload z` first", "m": "old settings stay in use: host port 81"})
+	h.declare("z", "z", "units: [z], hostPorts: {http: 80}")
+	h.expect(map[string]string{"z": "", "m": ""})
 }
 
 func TestOneWorkloadTooManyIsRefused(t *testing.T) {

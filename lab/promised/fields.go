@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 )
@@ -22,11 +23,19 @@ type Field struct {
 func (f Field) String() string { return cmp.Or(f.Path, ".") + " " + f.Type }
 
 // Fields returns every field of a document, by the struct tag "json" or "yaml".
-func Fields(document reflect.Type, tag string) []Field { return fields(Field{}, document, tag) }
+func Fields(document reflect.Type, tag string) []Field {
+	return place{tag: tag}.fields(Field{}, document)
+}
 
-func fields(at Field, t reflect.Type, tag string) []Field {
+// place is where in a document the walk has got to.
+type place struct {
+	tag       string
+	enclosing []reflect.Type
+}
+
+func (p place) fields(at Field, t reflect.Type) []Field {
 	if t.Kind() == reflect.Pointer {
-		return fields(at, t.Elem(), tag)
+		return p.fields(at, t.Elem())
 	}
 	var inner []Field
 	switch zero := reflect.Zero(t); {
@@ -35,12 +44,16 @@ func fields(at Field, t reflect.Type, tag string) []Field {
 	case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]()), t == reflect.TypeFor[time.Duration]():
 		// Its Go form does not show how it is written.
 		at.Type = t.String()
+	case slices.Contains(p.enclosing, t):
+		// A type that contains itself has had its fields listed further out, and they would never end.
+		at.Type = "object"
 	case t.Kind() == reflect.Struct:
-		at.Type, inner = "object", members(at.Path, t, tag)
+		p.enclosing = append(slices.Clip(p.enclosing), t)
+		at.Type, inner = "object", p.members(at.Path, t)
 	case t.Kind() == reflect.Map:
-		at.Type, inner = "object", fields(Field{Path: at.Path + ".*"}, t.Elem(), tag)
+		at.Type, inner = "object", p.fields(Field{Path: at.Path + ".*"}, t.Elem())
 	case t.Kind() == reflect.Slice:
-		at.Type, inner = "array", fields(Field{Path: cmp.Or(at.Path, ".") + "[]"}, t.Elem(), tag)
+		at.Type, inner = "array", p.fields(Field{Path: cmp.Or(at.Path, ".") + "[]"}, t.Elem())
 	case t.Kind() == reflect.Bool:
 		at.Type = "boolean"
 	case zero.CanInt(), zero.CanUint():
@@ -53,16 +66,16 @@ func fields(at Field, t reflect.Type, tag string) []Field {
 	return append(inner, at)
 }
 
-func members(path string, t reflect.Type, tag string) (all []Field) {
+func (p place) members(path string, t reflect.Type) (all []Field) {
 	for member := range t.Fields() {
-		name, options, _ := strings.Cut(member.Tag.Get(tag), ",")
+		name, options, _ := strings.Cut(member.Tag.Get(p.tag), ",")
 		switch {
 		case name == "-":
 		case name == "" && member.Anonymous && member.Type.Kind() == reflect.Struct:
-			all = append(all, members(path, member.Type, tag)...)
+			all = append(all, p.members(path, member.Type)...)
 		case member.IsExported():
 			at := Field{Path: path + "." + cmp.Or(name, member.Name), Omitted: strings.Contains(options, "omit")}
-			all = append(all, fields(at, member.Type, tag)...)
+			all = append(all, p.fields(at, member.Type)...)
 		}
 	}
 	return all
