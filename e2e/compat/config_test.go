@@ -14,6 +14,7 @@ func TestPromisedConfigFields(t *testing.T) {
 	for document, fields := range map[string][]promised.Field{
 		"OnboardingConfiguration": promised.Fields(reflect.TypeFor[config.Onboarding](), "json"),
 		"AgentConfiguration":      promised.Fields(reflect.TypeFor[config.Agent](), "json"),
+		"WorkloadConfiguration":   promised.Fields(reflect.TypeFor[config.WorkloadConfig](), "json"),
 		"identity-config":         promised.Fields(reflect.TypeFor[attest.Config](), "yaml"),
 	} {
 		for _, field := range fields {
