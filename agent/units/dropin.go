@@ -65,7 +65,11 @@ func Attach(ctx context.Context, workload string, units []string) error {
 		if slices.Contains(units, unit) {
 			continue
 		}
-		if err := errors.Join(stop(ctx, companions(unit)...), removeDropIn(file)); err != nil {
+		// The file goes last, since only it tells the next try that something is left to stop.
+		if err := stop(ctx, companions(unit)...); err != nil {
+			return err
+		}
+		if err := removeDropIn(file); err != nil {
 			return err
 		}
 		changed = true
@@ -79,7 +83,8 @@ func Attach(ctx context.Context, workload string, units []string) error {
 		changed = changed || wrote || needsReload(ctx, unit)
 	}
 	if changed {
-		return reload(ctx)
+		// The next try would not know of a file that this one has removed.
+		return reload(context.WithoutCancel(ctx))
 	}
 	return nil
 }
