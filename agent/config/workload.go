@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -107,6 +108,26 @@ func (w *WorkloadConfig) Check() error {
 	d := new(document)
 	w.check(d)
 	return d.err
+}
+
+// Adding returns the settings with the group, the units and the ports of some others. A host port goes to the name that has it there.
+func (w WorkloadConfig) Adding(more WorkloadConfig) WorkloadConfig {
+	w.Group = cmp.Or(more.Group, w.Group)
+	w.Units, w.LoopbackPorts = slices.Clone(w.Units), slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.LoopbackPorts, more.LoopbackPorts))))
+	for _, given := range more.Units {
+		if unit := ServiceUnit(given); !slices.Contains(w.Units, unit) {
+			w.Units = append(w.Units, unit)
+		}
+	}
+	ports, given := map[string]uint16{}, slices.Collect(maps.Values(more.HostPorts))
+	for name, port := range w.HostPorts {
+		if !slices.Contains(given, port) {
+			ports[name] = port
+		}
+	}
+	maps.Copy(ports, more.HostPorts)
+	w.HostPorts = ports
+	return w
 }
 
 // YAML returns the text of the workload's file.

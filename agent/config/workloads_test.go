@@ -72,3 +72,13 @@ func TestFaultInAWorkloadsFileIsItsAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestSecondJoinLosesNoSetting(t *testing.T) {
+	had := config.WorkloadConfig{Group: config.Group{Namespace: "a", Name: "b"}, Units: []string{"one.service"}, HostPorts: map[string]uint16{"grpc": 90, "htp": 80}, LoopbackPorts: []uint16{5432}, AllowMetadata: true}
+	want := had
+	want.Units, want.HostPorts, want.LoopbackPorts = []string{"one.service", "two.service"}, map[string]uint16{"grpc": 90, "http": 80}, []uint16{5432, 6379}
+	more := config.WorkloadConfig{Units: []string{"two", "one"}, HostPorts: map[string]uint16{"http": 80}, LoopbackPorts: []uint16{6379, 5432}}
+	if got := had.Adding(more); !got.Equal(want) || !got.Adding(more).Equal(want) || !had.Adding(config.WorkloadConfig{}).Equal(had) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}

@@ -62,7 +62,7 @@ func (m *member) keepNetwork() {
 		m.tasks.End(networkTask, unitsTask, pathTask)
 		return
 	}
-	settings, dir := m.stored.Settings, relay.Dir(m.dir)
+	settings, dir, elsewhere := m.stored.Settings, relay.Dir(m.dir), m.unitsElsewhere()
 	m.tasks.Keep(networkTask, "", func(ctx context.Context, post task.Post) {
 		for made := uint64(0); ctx.Err() == nil; task.Sleep(ctx, networkInterval) {
 			if made != 0 && made == netns.Of(name).ID() {
@@ -71,7 +71,7 @@ func (m *member) keepNetwork() {
 			err := units.StartNetwork(ctx, name)
 			// With no namespace, the drop-ins would keep the application from starting.
 			if err == nil {
-				err = errors.Join(dir.Allow(settings.LoopbackPorts), units.Attach(ctx, name, settings.Units))
+				err = errors.Join(dir.Allow(settings.LoopbackPorts), units.Attach(ctx, name, settings.Units, elsewhere))
 			}
 			id := netns.Of(name).ID()
 			post(func() { n.id, n.err, m.host.rechecked = id, err, time.Time{} })
@@ -84,6 +84,16 @@ func (m *member) keepNetwork() {
 		m.watchUnits()
 		m.watchPath()
 	}
+}
+
+// unitsElsewhere returns those of the host's other workloads.
+func (m *member) unitsElsewhere() (all []string) {
+	for _, other := range m.host.members {
+		if other != m && other.stored != nil && !other.leaving() {
+			all = append(all, other.stored.Settings.Units...)
+		}
+	}
+	return all
 }
 
 func (m *member) watchUnits() {
@@ -165,14 +175,14 @@ func (m *member) removeNetwork() (done bool, err error) {
 		return true, nil
 	}
 	n.removing = true
-	last, names := len(h.routed()) == 0, slices.Concat(m.stored.Settings.Units, m.stored.Detached)
+	last, names, elsewhere := len(h.routed()) == 0, slices.Concat(m.stored.Settings.Units, m.stored.Detached), m.unitsElsewhere()
 	if last {
 		h.tasks.End(sandboxTask)
 		h.tasks.Await(routingTask)
 	}
 	m.tasks.Keep(networkTask, fmt.Sprint("remove", last), func(ctx context.Context, post task.Post) {
 		states, _ := units.Look(ctx, name, names)
-		err := units.Remove(ctx, name)
+		err := units.Remove(ctx, name, elsewhere)
 		if err == nil && last {
 			err = errors.Join(veth.Release(), units.NarrowSandbox(ctx))
 		}

@@ -135,7 +135,7 @@ func (s *Setup) configure(shared config.Config, settings config.WorkloadConfig, 
 		group := cmp.Or(s.Settings.Onboarding.Group, cmp.Or(s.Identity.Enrollment, &state.Enrollment{}).Group)
 		switch plane := cmp.Or(s.Identity.Enrollment, s.neighbour); {
 		case group == config.Group{}:
-			return fmt.Errorf("the workload names no group; put its join token in %s.token beside its file, or set workloadGroup to join by the host's cloud identity", s.Name)
+			return fmt.Errorf("the workload names no group; give a join token to `join`, or put it in %s.token beside the workload's file; to join by the host's cloud identity, give --group or set workloadGroup", s.Name)
 		case plane != nil:
 			err = s.Settings.Onboarding.Resume(plane.Endpoint, group)
 		default:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"mesh.internal/onboarding/agent/config"
@@ -49,6 +50,7 @@ func NextForwards(held []state.Forward, f ForwardFacts) (next Forwarding) {
 	var granted []state.Forward
 	var refused []uint16
 	var declaredProblem string
+	var alsoTaken []string
 	grant := func(forward capture.Forward, fix string) (problem string) {
 		same := slices.IndexFunc(granted, func(g state.Forward) bool { return g.HostPort == forward.HostPort })
 		holder, guarded := "", forward != f.Status && !slices.Contains(f.Named, forward.HostPort)
@@ -85,13 +87,20 @@ func NextForwards(held []state.Forward, f ForwardFacts) (next Forwarding) {
 		}
 		fix := "add the Service's port to the group's template.ports, and give it a host port"
 		if wanted.GetName() != "" {
-			fix = fmt.Sprintf("choose a free one with hostPorts: {%.63s: PORT} in the workload's file", wanted.GetName())
+			fix = fmt.Sprintf("choose a free one with `join --host-port %.63s=PORT`, or hostPorts: {%.63[1]s: PORT} in the workload's file", wanted.GetName())
 		}
 		if problem := grant(capture.Forward{HostPort: uint16(wanted.GetHostPort()), Port: uint16(wanted.GetPort())}, fix); problem != "" { //nolint:gosec // Checked above.
-			if next.Warnings = append(next.Warnings, problem); wanted.GetName() != "" {
-				declaredProblem = cmp.Or(declaredProblem, problem)
+			switch next.Warnings = append(next.Warnings, problem); {
+			case wanted.GetName() == "":
+			case declaredProblem == "":
+				declaredProblem = problem
+			default:
+				alsoTaken = append(alsoTaken, wanted.GetName())
 			}
 		}
+	}
+	if len(alsoTaken) > 0 {
+		declaredProblem += fmt.Sprintf(", and do the same for %.200s", strings.Join(alsoTaken, ", "))
 	}
 	isNew := !slices.ContainsFunc(held, func(h state.Forward) bool { return h.HostPort != f.Status.HostPort })
 	if len(next.Warnings) > 0 && (len(granted) == 0 || isNew && declaredProblem != "") {
@@ -100,7 +109,7 @@ func NextForwards(held []state.Forward, f ForwardFacts) (next Forwarding) {
 	if problem := grant(f.Status, "stop that program, since Prometheus scrapes the sidecar there"); problem != "" {
 		next.Warnings = append(next.Warnings, problem)
 	}
-	next.Forwards, next.Refused = append(granted, lingering(held, granted, f)...), refused
+	next.Forwards, next.Refused = slices.Concat(granted, lingering(held, granted, f)), refused
 	return next
 }
 

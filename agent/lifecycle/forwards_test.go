@@ -27,6 +27,7 @@ func TestWorkloadGetsOnlyTheHostPortsThatAreFree(t *testing.T) {
 	}{
 		"all are free":                    {facts: ForwardFacts{Wanted: wants(http, grpc)}, ports: "80 90 15202"},
 		"a new one lacks one of its own":  {facts: ForwardFacts{Wanted: wants(http, grpc), Neighbours: []uint16{90}}, ports: "15202", problem: "hostPorts: {grpc: PORT}"},
+		"a new one lacks them all":        {facts: ForwardFacts{Wanted: wants(http, grpc), Neighbours: []uint16{80, 90}}, ports: "15202", problem: "{http: PORT} in the workload's file, and do the same for grpc"},
 		"the host listens there":          {facts: ForwardFacts{Wanted: wants(http), Host: []uint16{80}}, ports: "15202", problem: "a program outside the workload"},
 		"a Service asks for SSH":          {facts: ForwardFacts{Wanted: wants(http, byService(22)), Host: []uint16{22}}, ports: "80 15202", warning: "port 22 of the host is in use"},
 		"a Service asks for Envoy's":      {facts: ForwardFacts{Wanted: wants(http, byService(15000))}, ports: "80 15202", warning: "the agent and its sidecars"},

@@ -36,8 +36,8 @@ Wants=%[3]s
 [Service]
 NetworkNamespacePath=%[4]s
 `, workload, networkUnit(workload), strings.Join(companions(unit), " "), netns.Of(workload))
-	for _, socket := range hidden {
-		text += "InaccessiblePaths=-" + socket + "\n"
+	if len(hidden) > 0 {
+		text += "InaccessiblePaths=-" + strings.Join(hidden, " -") + "\n"
 	}
 	return text
 }
@@ -56,8 +56,8 @@ func lookUpSockets() (sockets []string) {
 	return sockets
 }
 
-// Attach has just these units start in a workload's namespace.
-func Attach(ctx context.Context, workload string, units []string) error {
+// Attach has just these units start in a workload's namespace. elsewhere are those of the host's other workloads.
+func Attach(ctx context.Context, workload string, units, elsewhere []string) error {
 	written, _ := filepath.Glob(dropInOf(workload, "*"))
 	changed := false
 	for _, file := range written {
@@ -65,10 +65,13 @@ func Attach(ctx context.Context, workload string, units []string) error {
 		if slices.Contains(units, unit) {
 			continue
 		}
-		// The file goes last, since only it tells the next try that something is left to stop.
-		if err := stop(ctx, companions(unit)...); err != nil {
-			return err
+		// The companions of a unit that has moved would withdraw its new workload as they stop.
+		if !slices.Contains(elsewhere, unit) {
+			if err := stop(ctx, companions(unit)...); err != nil {
+				return err
+			}
 		}
+		// The file goes last, since only it tells the next try that something is left to stop.
 		if err := removeDropIn(file); err != nil {
 			return err
 		}

@@ -96,8 +96,8 @@ func stop(ctx context.Context, units ...string) error {
 }
 
 // Remove gives a workload's units back to the host's network from their next start, and removes its namespace. Its sidecar must have stopped.
-func Remove(ctx context.Context, workload string) error {
-	if err := Attach(ctx, workload, nil); err != nil {
+func Remove(ctx context.Context, workload string, elsewhere []string) error {
+	if err := Attach(ctx, workload, nil, elsewhere); err != nil {
 		return err
 	}
 	relay := "onboarding-relay@" + workload

@@ -56,9 +56,6 @@ func (w *workloadFlags) checkUnused(cmd *cobra.Command) (err error) {
 
 func (w *workloadFlags) read() (config.WorkloadConfig, error) {
 	settings := w.settings
-	if len(settings.Units) == 0 {
-		return settings, terminal.Usagef("--workload needs --unit, which names the application's systemd service")
-	}
 	if w.group != "" {
 		var found bool
 		if settings.Group.Namespace, settings.Group.Name, found = strings.Cut(w.group, "/"); !found {
@@ -80,15 +77,13 @@ func (w *workloadFlags) read() (config.WorkloadConfig, error) {
 		}
 		settings.LoopbackPorts = append(settings.LoopbackPorts, uint16(port))
 	}
-	if err := settings.Check(); err != nil {
-		return settings, terminal.Usagef("%v", err)
-	}
 	return settings, nil
 }
 
 // declare returns the workload's files as they will be, or why the host cannot have it. It changes nothing.
 func (w *workloadFlags) declare(ctx context.Context, options agent.Options, sources config.Sources) (d config.Declared, err error) {
-	if d.Settings, err = w.read(); err != nil {
+	given, err := w.read()
+	if err != nil {
 		return d, err
 	}
 	if d.Token, err = config.LoadToken(sources); err != nil {
@@ -96,14 +91,25 @@ func (w *workloadFlags) declare(ctx context.Context, options agent.Options, sour
 	}
 	d.Name = options.Workload
 	all, _ := config.LoadWorkloads(options.Sources)
-	for _, earlier := range all {
-		// No flag sets these, so a second join leaves them as they are.
-		if was, now := earlier.Settings, &d.Settings; earlier.Name == d.Name && earlier.Err == nil {
-			now.Labels, now.Entry, now.ApplicationGroup, now.ShareCertificate = was.Labels, was.Entry, was.ApplicationGroup, was.ShareCertificate
-			if d.Token == nil && w.group == "" {
-				d.Token, now.Group = earlier.Token, was.Group
-			}
+	if at := slices.IndexFunc(all, func(earlier config.Declared) bool { return earlier.Name == d.Name }); at >= 0 {
+		earlier := all[at]
+		if earlier.Err != nil {
+			return d, fmt.Errorf("a join adds to the workload's files, so mend or delete them first: %w", earlier.Err)
 		}
+		if d.Settings = earlier.Settings; d.Token != nil {
+			d.Settings.Group = config.Group{}
+		} else if w.group == "" {
+			d.Token = earlier.Token
+		}
+	}
+	if d.Settings = d.Settings.Adding(given); w.flags.Changed("allow-metadata") {
+		d.Settings.AllowMetadata = given.AllowMetadata
+	}
+	if len(d.Settings.Units) == 0 {
+		return d, terminal.Usagef("--workload needs --unit, which names the application's systemd service")
+	}
+	if err := d.Settings.Check(); err != nil {
+		return d, terminal.Usagef("%v", err)
 	}
 	// The service sees neither this process's token nor its variables.
 	options.Sources = config.Sources{}

@@ -51,7 +51,7 @@ func newSeveral(t *testing.T, name string) *several {
 
 	t.Log("a second one on the same ports needs others of the host")
 	s.refuses(t, "onboarding-agent join --workload two --unit two "+s.token(second, "subject"), "is in use by another workload")
-	s.vm.Run("onboarding-agent join --workload two --unit two --for sidecar" + s.two.MovedPorts(" --host-port %s=%d") + "; systemctl start two")
+	s.vm.Run("onboarding-agent join --workload two --for sidecar" + s.two.MovedPorts(" --host-port %s=%d") + "; systemctl start two")
 
 	t.Log("the third comes by its files")
 	s.vm.Run(fmt.Sprintf(`cd /etc/onboarding-agent/workloads; echo %s >third.token

@@ -9,6 +9,7 @@ import (
 
 	"mesh.internal/onboarding/lab/booted"
 	"mesh.internal/onboarding/lab/podcluster"
+	"mesh.internal/onboarding/sidecar/netns"
 )
 
 func TestSeveralWorkloadsOnOneVM(t *testing.T) {
@@ -18,7 +19,7 @@ func TestSeveralWorkloadsOnOneVM(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"bad input", s.badInput}, {"isolation", s.isolation}, {"DNS", s.dns}, {"policy", s.policy}, {"no gap", s.noGap}, {"firewall", s.firewall},
-		{"operators", s.operators}, {"parity", func(t *testing.T) { s.compare(t, s.two) }}, {"reboot", s.reboot}, {"removal", s.removal},
+		{"operators", s.operators}, {"moving a unit", s.moveUnit}, {"parity", func(t *testing.T) { s.compare(t, s.two) }}, {"reboot", s.reboot}, {"removal", s.removal},
 	} {
 		t.Log(step.name)
 		step.run(t)
@@ -230,6 +231,24 @@ func (s *several) operators(t *testing.T) {
 	s.vm.Await("! pgrep pilot-agent")
 	expectText(t, first.Run(developer("readmit "+one)+" || true"), "pass --whole-host")
 	first.Run(developer("readmit --whole-host " + one))
+	s.awaitAll()
+}
+
+func (s *several) moveUnit(t *testing.T) {
+	s.vm.Run(`printf '[Service]\nUser=nobody\nExecStart=sleep infinity' >/etc/systemd/system/worker.service; systemctl daemon-reload
+		cd /etc/onboarding-agent/workloads; cp two.yaml third.yaml /tmp
+		onboarding-agent join --workload two --unit worker; systemctl start worker`)
+	s.vm.Await("systemctl is-active onboarding-withdraw@worker")
+	s.vm.Run(`cd /etc/onboarding-agent/workloads; cp /tmp/two.yaml .; sed -i 's/units: .third/&, worker/' third.yaml; systemctl reload onboarding-agent`)
+	s.vm.Await("onboarding-agent status --workload third | grep 'worker.service must be restarted' && [ ! -e /etc/systemd/system/worker.service.d/*-two.conf ]")
+	s.awaitAll()
+	s.vm.Run("systemctl restart worker")
+	s.vm.Await("[ $(stat -L -c %i /proc/$(systemctl show --value -p MainPID worker)/ns/net) = $(stat -c %i " + string(netns.Of("third")) + ") ]")
+	s.awaitAll()
+	s.vm.Run("cp /tmp/third.yaml /etc/onboarding-agent/workloads; systemctl reload onboarding-agent")
+	s.vm.Await("[ ! -e /etc/systemd/system/worker.service.d ]")
+	expectText(t, s.vm.Await("onboarding-agent status --workload third"), "worker.service is no longer among the workload's units")
+	s.vm.Run("systemctl stop worker; rm /etc/systemd/system/worker.service; systemctl daemon-reload")
 	s.awaitAll()
 }
 
