@@ -20,7 +20,7 @@ func TestCloudHostMovesToSeveralWorkloads(t *testing.T) {
 	t.Log("the documented step")
 	join := "onboarding-agent join --workload echo --unit echo --restart --group " + b.Namespace + "/server"
 	host.refuses(join, "run `onboarding-agent leave` first")
-	host.run("systemctl disable onboarding-app@echo; onboarding-agent leave")
+	host.run("cp -a /etc/onboarding-agent /tmp/saved; systemctl disable onboarding-app@echo; onboarding-agent leave; cp -a /tmp/saved/. /etc/onboarding-agent")
 	host.refuses(join, "remove its workloadGroup")
 	host.run(fmt.Sprintf(`cd /etc/onboarding-agent; sed -i '/^workloadGroup:/,+2d' onboarding.config.yaml
 		mkdir -p workloads; echo '{units: [echo], applicationGroup: nogroup}' >workloads/echo.yaml
@@ -32,7 +32,7 @@ func TestCloudHostMovesToSeveralWorkloads(t *testing.T) {
 	host.run("printf '[Service]\\nUser=nobody\\nExecStart=sleep infinity' >/etc/systemd/system/idle.service; systemctl daemon-reload")
 	second := "onboarding-agent join --workload idle --unit idle --host-port grpc=7000 --for sidecar --group " + b.Namespace
 	host.refuses(second+"/nowhere", "nowhere")
-	host.run("onboarding-agent status --workload echo; " + second + "/client")
+	host.run("onboarding-agent wait --workload echo --timeout 1m; " + second + "/client")
 	host.expect("onboarding-agent status --json | grep '\"host\": .*"+instance.VM().ID+"' | sort -u | wc -l", "2")
 
 	t.Log("a new key gets no workload of the instance, unless its disk is new")
