@@ -128,6 +128,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 		enrol.Index(ctx, p.mgr.GetFieldIndexer()),
 		audit.Log{Leading: p.self.Leading, Events: events, Logger: p.log}.Follow(ctx, p.mgr.GetCache()),
 		action.Requests{Cache: p.cluster, Live: p.live, Replica: p.self, Advertisement: p.authority.Advertisement}.Setup(p.mgr),
+		(&token.Issuer{Cluster: p.cluster, Replica: p.self, Advertisement: p.authority.Advertisement}).Setup(p.mgr),
 		(&absent.Controller{Cluster: p.cluster, Serves: p.serves, Replica: p.self}).Setup(p.mgr),
 		follow(p.targets.KeepToken),
 		p.mgr.Add(p.self),

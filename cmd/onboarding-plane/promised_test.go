@@ -34,6 +34,7 @@ func TestPromisedJSONFields(t *testing.T) {
 		"onboarding-plane proof inspect":  {reflect.TypeFor[proofVerdict[attest.AWSDocument]](), reflect.TypeFor[proofVerdict[attest.AzureDocument]]()},
 		"onboarding-plane report":         {reflect.TypeFor[externalworkload.Report]()},
 		"onboarding-plane rollout status": {reflect.TypeFor[[]listedRollout]()},
+		"onboarding-plane token create":   {reflect.TypeFor[createdToken]()},
 		"onboarding-plane token list":     {reflect.TypeFor[[]listedToken]()},
 	}
 	list := promised.List{File: "plane-json.txt", Promise: "the fields of the plane's --json keep working"}

@@ -7,45 +7,16 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/authority"
+	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/enrol/token"
-	"mesh.internal/onboarding/plane/install"
 	"mesh.internal/onboarding/terminal"
 )
 
 func newTokenCommand(cluster *clusterFlags) *cobra.Command {
 	return newGroupCommand("token", "Make, list and revoke join tokens",
 		newTokenCreateCommand(cluster), newTokenListCommand(cluster), newTokenRevokeCommand(cluster))
-}
-
-func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
-	var wanted tokenFlags
-	cmd := &cobra.Command{
-		Use:     "create [NAMESPACE/]GROUP",
-		Short:   "Make a join token",
-		Long:    "Make a join token and print it. The line to paste on a bare host goes to standard error.",
-		Example: "  onboarding-plane token create shop/ledger --uses 10 --ttl 24h",
-		Args:    oneArgument,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			i, err := invite(cmd, flags, wanted, args[0])
-			if err != nil {
-				return err
-			}
-			record, text, err := token.Create(cmd.Context(), i.cluster, i.plane, i.terms)
-			if err != nil {
-				return err
-			}
-			fmt.Fprintln(cmd.OutOrStdout(), text)
-			fmt.Fprintf(cmd.ErrOrStderr(), "\nToken %s enrols %d host(s) in %s until %s. On a bare host, run:\n\n%s\n",
-				client.ObjectKeyFromObject(record), i.terms.Uses, i.terms.Group, record.Spec.ExpiresAt.UTC().Format(time.RFC3339),
-				install.Line(i.plane.Endpoint, i.plane.TrustBundle, text))
-			return nil
-		},
-	}
-	wanted.addTo(cmd, flags)
-	return cmd
 }
 
 // listedToken is an item of `token list --json`.
@@ -59,6 +30,17 @@ type listedToken struct {
 	ExpiresAt     time.Time   `json:"expiresAt"`
 	AllowedRanges []string    `json:"allowedRanges"`
 	Ephemeral     bool        `json:"ephemeral"`
+	// SecretName and Problem are those of a declared token.
+	SecretName string `json:"secretName,omitempty"`
+	Problem    string `json:"problem,omitempty"`
+}
+
+func listToken(record *onboarding.JoinToken, state token.State) listedToken {
+	return listedToken{
+		Namespace: record.Namespace, ID: record.Name, Group: record.Spec.Group, State: state, Ephemeral: record.Spec.Ephemeral,
+		Used: record.Status.Used, Uses: record.Spec.Uses, ExpiresAt: record.Spec.ExpiresAt.UTC().Truncate(time.Second), AllowedRanges: append([]string{}, record.Spec.AllowedRanges...),
+		SecretName: record.Spec.SecretName, Problem: record.Status.Problem,
+	}
 }
 
 func newTokenListCommand(flags *clusterFlags) *cobra.Command {
@@ -79,10 +61,7 @@ func newTokenListCommand(flags *clusterFlags) *cobra.Command {
 		planeRoots := plane.Roots()
 		tokens, rows := []listedToken{}, [][]string{{"TOKEN", "GROUP", "STATE", "USED", "EXPIRES", "EPHEMERAL", "RANGES"}}
 		for _, record := range records {
-			t := listedToken{
-				Namespace: record.Namespace, ID: record.Name, Group: record.Spec.Group, State: token.StateUnder(&record, planeRoots, time.Now()), Ephemeral: record.Spec.Ephemeral,
-				Used: record.Status.Used, Uses: record.Spec.Uses, ExpiresAt: record.Spec.ExpiresAt.UTC(), AllowedRanges: append([]string{}, record.Spec.AllowedRanges...),
-			}
+			t := listToken(&record, token.StateUnder(&record, planeRoots, time.Now()))
 			tokens = append(tokens, t)
 			rows = append(rows, []string{t.Namespace + "/" + t.ID, t.Group, string(t.State), fmt.Sprintf("%d/%d", t.Used, t.Uses), t.ExpiresAt.Format(time.RFC3339),
 				strconv.FormatBool(t.Ephemeral), strings.Join(t.AllowedRanges, " ")})
@@ -99,6 +78,11 @@ func newTokenListCommand(flags *clusterFlags) *cobra.Command {
 			}
 		}
 		format.printList(terminal.NewScreen(cmd.OutOrStdout()), rows)
+		for _, t := range tokens {
+			if t.Problem != "" {
+				terminal.NewScreen(cmd.ErrOrStderr()).Line("Warning: ", "token "+t.Namespace+"/"+t.ID+": "+t.Problem)
+			}
+		}
 		return nil
 	}
 	return cmd
@@ -114,7 +98,7 @@ func newTokenRevokeCommand(flags *clusterFlags) *cobra.Command {
 		Args:              oneArgument,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// A whole token is a secret, which an error must not repeat.
-			if len(args[0]) > 100 {
+			if len(args[0]) > 100 && !strings.Contains(args[0], "/") {
 				return exitError{code: 2, err: fmt.Errorf("name the token as NAMESPACE/ID, from `%s list`", cmd.Parent().CommandPath())}
 			}
 			name, err := flags.parseName(args[0], "ID", flags.scope())

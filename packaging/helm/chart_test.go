@@ -202,6 +202,12 @@ spec:
 		}
 	}
 
+	for _, verb := range []string{"create", "get", "list", "watch", "update", "patch", "delete"} {
+		if got := may(&authorization.ResourceAttributes{Namespace: "shop", Verb: verb, Resource: "secrets"}); got != (verb == "create") {
+			t.Errorf("the plane may %s a team's Secrets: %t", verb, got)
+		}
+	}
+
 	programs.Check(t, c.Apply(ctx, "istio-system", `{apiVersion: v1, kind: ConfigMap, metadata: {name: istio-sidecar-injector-canary}, data: {values: '{"global": {"imagePullSecrets": ["found"]}}'}}`))
 	mustHelm(t, "upgrade", "plane", chart, "--kubeconfig", c.Kubeconfig, "--set", most)
 	for name, want := range map[string]bool{"found": true, "istio": true, "istio-ca-secret": false, "": false} {

@@ -60,7 +60,9 @@ func (l Log) updated(oldObject, newObject any) {
 			}
 		}
 	case *onboarding.JoinToken:
-		if edited {
+		if was, ok := was.(*onboarding.JoinToken); ok && was.Spec.SecretHash == "" && is.Spec.SecretHash != "" {
+			l.Info("a declared join token was issued", "audit", "token-issue", "group", is.Namespace+"/"+is.Spec.Group, "token", is.Name, "secretName", is.Spec.SecretName)
+		} else if edited {
 			l.Info("an operator changed a join token", "audit", cmp.Or(stamp.Action, "token-edit"), "by", cmp.Or(stamp.By, unknown), "group", is.Namespace+"/"+is.Spec.Group, "token", is.Name)
 		}
 	default:

@@ -85,7 +85,8 @@ func (s *sweeper) keepTokens(ctx context.Context, now time.Time, write func(func
 	}
 	for i := range tokens.Items {
 		switch token := &tokens.Items[i]; {
-		case s.Retention.Tokens > 0 && now.Sub(token.Spec.ExpiresAt.Time) >= s.Retention.Tokens:
+		// Whatever has declared a token would only make it again.
+		case s.Retention.Tokens > 0 && token.Spec.SecretName == "" && now.Sub(token.Spec.ExpiresAt.Time) >= s.Retention.Tokens:
 			write(func() error { return s.delete(ctx, token.DeepCopy()) })
 		case token.Status.Used == 0:
 			write(func() error { return s.restoreCount(ctx, token.DeepCopy()) })

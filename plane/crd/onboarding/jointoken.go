@@ -11,6 +11,8 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name="Uses",type=integer,JSONPath=`.spec.uses`
 // +kubebuilder:printcolumn:name="Expires",type=string,JSONPath=`.spec.expiresAt`
 // +kubebuilder:printcolumn:name="Revoked",type=boolean,JSONPath=`.spec.revoked`
+// +kubebuilder:printcolumn:name="Secret",type=string,priority=1,JSONPath=`.spec.secretName`
+// +kubebuilder:printcolumn:name="Problem",type=string,priority=1,JSONPath=`.status.problem`
 type JoinToken struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -29,14 +31,20 @@ type JoinTokenList struct {
 }
 
 // JoinTokenSpec is what a token allows.
+// +kubebuilder:validation:XValidation:rule="has(self.secretName) || has(self.secretHash)",message="set secretName, and the plane will put the token in a Secret of that name"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.secretName) || !has(oldSelf.secretHash) || has(self.secretHash) && self.group == oldSelf.group && has(self.secretName) && self.secretName == oldSelf.secretName",message="the token has been issued, so its group, secretName and secretHash must stay; apply the change, and do not replace the object, or declare a token of another name"
 type JoinTokenSpec struct {
 	// The name of the WorkloadGroup.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	Group string `json:"group"`
-	// SHA-256 of the secret, in hex.
+	// The name of a Secret that the plane makes in this namespace, with the keys "token" and "user-data".
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	SecretName string `json:"secretName,omitempty"`
+	// SHA-256 of the secret, in hex. With secretName, the plane fills this in.
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`
-	SecretHash string      `json:"secretHash"`
+	SecretHash string      `json:"secretHash,omitempty"`
 	ExpiresAt  metav1.Time `json:"expiresAt"`
 	// How many hosts may enrol.
 	// +kubebuilder:default=1
@@ -60,4 +68,6 @@ type JoinTokenStatus struct {
 	Used int32 `json:"used,omitempty"`
 	// The keys of the latest uses, so that a join that was cut short can be repeated.
 	RecentKeys []string `json:"recentKeys,omitempty"`
+	// Why the plane has not made the Secret that secretName asks for.
+	Problem string `json:"problem,omitempty"`
 }

@@ -2,6 +2,7 @@
 package token
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,6 +29,8 @@ import (
 
 // Terms are what a new token allows.
 type Terms struct {
+	// Name is random if it is empty.
+	Name   string
 	Group  types.NamespacedName
 	TTL    time.Duration
 	Uses   int32
@@ -35,22 +39,35 @@ type Terms struct {
 	Ephemeral bool
 }
 
-// Create stores a token, and returns the record with the text to give to hosts.
-func Create(ctx context.Context, cluster client.Writer, plane authority.Advertisement, terms Terms) (*onboarding.JoinToken, string, error) {
+// New returns a token's record, which it does not store, and the text to give to hosts.
+func New(plane authority.Advertisement, terms Terms) (*onboarding.JoinToken, string, error) {
 	if terms.TTL <= 0 || terms.Uses < 1 {
 		return nil, "", fmt.Errorf("a token needs a lifetime above 0 and at least one use, not %s and %d", terms.TTL, terms.Uses)
 	}
+	record := &onboarding.JoinToken{
+		ObjectMeta: metav1.ObjectMeta{Namespace: terms.Group.Namespace, Name: cmp.Or(terms.Name, strings.ToLower(rand.Text()[:10]))},
+		Spec:       onboarding.JoinTokenSpec{Group: terms.Group.Name, ExpiresAt: metav1.NewTime(time.Now().Add(terms.TTL)), Uses: terms.Uses, Ephemeral: terms.Ephemeral},
+	}
+	for _, allowed := range terms.Ranges {
+		record.Spec.AllowedRanges = append(record.Spec.AllowedRanges, allowed.Masked().String())
+	}
+	text, err := giveSecret(record, plane)
+	return record, text, err
+}
+
+// giveSecret puts the hash of a new secret in a record, and returns the token's text.
+func giveSecret(record *onboarding.JoinToken, plane authority.Advertisement) (string, error) {
 	content := &onboardingv1.JoinToken{
 		Endpoint: plane.Endpoint,
-		Group:    &onboardingv1.GroupName{Namespace: terms.Group.Namespace, Name: terms.Group.Name},
-		Id:       strings.ToLower(rand.Text()[:10]),
+		Group:    &onboardingv1.GroupName{Namespace: record.Namespace, Name: record.Spec.Group},
+		Id:       record.Name,
 		Secret:   make([]byte, jointoken.SecretSize),
 	}
 	_, _ = rand.Read(content.Secret)
 	if len(plane.TrustBundle) > 0 {
 		certificates, err := roots.Parse(plane.TrustBundle)
 		if err != nil {
-			return nil, "", fmt.Errorf("cannot use the plane's trust bundle: %w", err)
+			return "", fmt.Errorf("cannot use the plane's trust bundle: %w", err)
 		}
 		for _, root := range certificates {
 			if plane.PresentsRoot {
@@ -62,26 +79,24 @@ func Create(ctx context.Context, cluster client.Writer, plane authority.Advertis
 	}
 	text, err := jointoken.Format(content)
 	if err != nil {
-		return nil, "", err
+		return "", err
 	}
 	if _, err := jointoken.Parse(text); err != nil {
-		return nil, "", fmt.Errorf("hosts could not read the token; keep only the plane's own roots in its trust bundle: %w", err)
+		return "", fmt.Errorf("hosts could not read the token; keep only the plane's own roots in its trust bundle: %w", err)
 	}
-	record := &onboarding.JoinToken{
-		ObjectMeta: metav1.ObjectMeta{Namespace: terms.Group.Namespace, Name: content.GetId()},
-		Spec: onboarding.JoinTokenSpec{
-			Group:      terms.Group.Name,
-			SecretHash: hash(content.GetSecret()),
-			ExpiresAt:  metav1.NewTime(time.Now().Add(terms.TTL)),
-			Uses:       terms.Uses,
-			Ephemeral:  terms.Ephemeral,
-			Roots:      roots.Fingerprints(plane.TrustBundle),
-		},
+	record.Spec.SecretHash, record.Spec.Roots = hash(content.GetSecret()), roots.Fingerprints(plane.TrustBundle)
+	return text, nil
+}
+
+// Create stores a new token, and returns what New does.
+func Create(ctx context.Context, cluster client.Writer, plane authority.Advertisement, terms Terms) (*onboarding.JoinToken, string, error) {
+	record, text, err := New(plane, terms)
+	if err != nil {
+		return nil, "", err
 	}
-	for _, allowed := range terms.Ranges {
-		record.Spec.AllowedRanges = append(record.Spec.AllowedRanges, allowed.Masked().String())
-	}
-	if err := cluster.Create(ctx, record); err != nil {
+	if err := cluster.Create(ctx, record); apierrors.IsAlreadyExists(err) {
+		return nil, "", fmt.Errorf("token %s exists already, and its secret cannot be shown again; choose another name", client.ObjectKeyFromObject(record))
+	} else if err != nil {
 		return nil, "", fmt.Errorf("cannot store the token: %w", kube.Explain(err, record.Namespace))
 	}
 	// A stamp cannot be verified at a creation, which a restore makes too. The token is good even if its maker may not patch it.
@@ -108,6 +123,8 @@ const (
 	Spent   State = "Spent"
 	Expired State = "Expired"
 	Revoked State = "Revoked"
+	// Pending is of a declared token whose Secret the plane has not made.
+	Pending State = "Pending"
 	// RootRetired is of a token whose hosts would not trust the plane, since it has none of the roots that the token names.
 	RootRetired State = "RootRetired"
 )
@@ -121,6 +138,8 @@ func StateOf(record *onboarding.JoinToken, now time.Time) State {
 		return Spent
 	case !now.Before(record.Spec.ExpiresAt.Time):
 		return Expired
+	case record.Spec.SecretHash == "":
+		return Pending
 	default:
 		return Usable
 	}

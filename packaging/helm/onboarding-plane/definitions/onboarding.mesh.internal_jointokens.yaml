@@ -30,6 +30,14 @@ spec:
     - jsonPath: .spec.revoked
       name: Revoked
       type: boolean
+    - jsonPath: .spec.secretName
+      name: Secret
+      priority: 1
+      type: string
+    - jsonPath: .status.problem
+      name: Problem
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -91,8 +99,15 @@ spec:
                   type: string
                 type: array
               secretHash:
-                description: SHA-256 of the secret, in hex.
+                description: SHA-256 of the secret, in hex. With secretName, the plane
+                  fills this in.
                 pattern: ^[0-9a-f]{64}$
+                type: string
+              secretName:
+                description: The name of a Secret that the plane makes in this namespace,
+                  with the keys "token" and "user-data".
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               uses:
                 default: 1
@@ -103,11 +118,24 @@ spec:
             required:
             - expiresAt
             - group
-            - secretHash
             type: object
+            x-kubernetes-validations:
+            - message: set secretName, and the plane will put the token in a Secret
+                of that name
+              rule: has(self.secretName) || has(self.secretHash)
+            - message: the token has been issued, so its group, secretName and secretHash
+                must stay; apply the change, and do not replace the object, or declare
+                a token of another name
+              rule: '!has(oldSelf.secretName) || !has(oldSelf.secretHash) || has(self.secretHash)
+                && self.group == oldSelf.group && has(self.secretName) && self.secretName
+                == oldSelf.secretName'
           status:
             description: JoinTokenStatus counts a token's uses.
             properties:
+              problem:
+                description: Why the plane has not made the Secret that secretName
+                  asks for.
+                type: string
               recentKeys:
                 description: The keys of the latest uses, so that a join that was
                   cut short can be repeated.

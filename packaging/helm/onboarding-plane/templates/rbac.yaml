@@ -114,7 +114,11 @@ rules:
     verbs: [get, update, patch]
   - apiGroups: [onboarding.mesh.internal]
     resources: [jointokens]
-    verbs: [get, list, watch, delete]
+    verbs: [get, list, watch, patch, delete]
+  # For declared tokens. The plane can neither read nor change a team's Secrets.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   - apiGroups: [onboarding.mesh.internal]
     resources: [sidecarrollouts]
     verbs: [get, list, watch]
