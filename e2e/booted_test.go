@@ -131,6 +131,9 @@ func (b *bootedMesh) pastedLine() string {
 	b.Check(cmd.Run())
 	for line := range strings.Lines(shown.String()) {
 		if strings.Contains(line, "curl ") {
+			if len(line) >= 300 {
+				b.t.Errorf("the line to paste has %d characters", len(line))
+			}
 			return strings.TrimSpace(line)
 		}
 	}

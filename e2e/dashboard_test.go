@@ -18,7 +18,9 @@ import (
 	"mesh.internal/onboarding/lab"
 	"mesh.internal/onboarding/lab/browser"
 	"mesh.internal/onboarding/lab/process"
+	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/enrol/token"
 )
 
 // dashboard is a user's, open in a browser.
@@ -108,9 +110,11 @@ func TestDashboardDoesItsJobsByKeyboard(t *testing.T) {
 	d.Await("main", m.Namespace+"/ledger")
 	d.confirm("Make a join line", "On a bare host")
 	d.look("join-line")
-	token := regexp.MustCompile(`oajt1_[\w-]+`).FindString(browser.Eval[string](d.Tab, "document.querySelector('textarea').value"))
+	short, _, _ := strings.Cut(strings.TrimPrefix(browser.Eval[string](d.Tab, "document.querySelector('textarea').value"), "(t="), ";")
+	whole, err := token.Complete(authority.Advertisement{Endpoint: plane.Endpoint, TrustBundle: []byte(plane.TrustBundle())}, short)
+	m.Check(err)
 	d.Press(kb.Escape)
-	host := m.StartHost(lab.HostOptions{Token: token})
+	host := m.StartHost(lab.HostOptions{Token: whole})
 	server, fakes := host.Serve(), plane.JoinFakes("web", 1, 30)
 	before := host.AwaitServing()
 	d.Await("main", "All 31 hosts are serving", "sidecar "+oldVersion)
@@ -158,7 +162,7 @@ func TestDashboardDoesItsJobsByKeyboard(t *testing.T) {
 	fakes[3].Say(func(state *onboardingv1.HostState) {
 		state.Health, state.Hostname = &onboardingv1.Health{Reason: onboardingv1.HealthSidecarDown, Message: markup + strings.Repeat("w", 120)}, markup
 	})
-	m.StartHost(lab.HostOptions{Token: token})
+	m.StartHost(lab.HostOptions{Token: whole})
 	d.Await("main", "2 of 31 hosts in trouble", before.Host, "ProbeFailed", markup, "Refused joins", "is spent")
 	d.look("trouble")
 	d.activate("Hosts")

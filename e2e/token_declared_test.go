@@ -83,7 +83,7 @@ func TestDryRunTokenWorksOnceItIsApplied(t *testing.T) {
 	var made struct {
 		ID       string `json:"id"`
 		Token    string `json:"token"`
-		Line     string `json:"line"`
+		Line     string `json:"longLine"`
 		Manifest string `json:"manifest"`
 	}
 	m.Check(json.Unmarshal([]byte(plane.Token("web", "--name", "rack-7", "--dry-run", "--json")), &made))

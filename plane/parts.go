@@ -171,6 +171,7 @@ func (p *parts) installHandler(ctx context.Context) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/install/", install.NewHandler(install.Options{
 		Endpoint: p.Endpoint, TrustBundle: p.authority.TrustBundle, PackageDir: p.PackageDir, Log: p.log,
+		CompleteToken: func(short string) (string, error) { return token.Complete(p.authority.Advertisement(), short) },
 		Sidecar: func(revision, architecture string) string {
 			image, err := p.source.Image(ctx, cmp.Or(revision, boot.DefaultRevision))
 			if err != nil {

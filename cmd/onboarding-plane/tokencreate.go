@@ -19,8 +19,9 @@ import (
 type createdToken struct {
 	listedToken
 	Token string `json:"token"`
-	// Line takes a bare host into the mesh.
-	Line string `json:"line"`
+	// Line takes a bare host into the mesh. So does LongLine, also after the plane has gained or lost a root.
+	Line     string `json:"line"`
+	LongLine string `json:"longLine"`
 	// Manifest is the JoinToken as YAML, which holds no secret.
 	Manifest string `json:"manifest"`
 }
@@ -56,10 +57,13 @@ func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
 		if err == nil {
 			made.Manifest, err = manifestOf(record)
 		}
+		if err == nil {
+			made.Line, err = token.Line(i.plane, made.Token)
+		}
 		if err != nil {
 			return err
 		}
-		made.listedToken, made.Line = listToken(record, token.Usable), install.Line(i.plane.Endpoint, i.plane.TrustBundle, made.Token)
+		made.listedToken, made.LongLine = listToken(record, token.Usable), install.LongLine(i.plane.Endpoint, i.plane.TrustBundle, made.Token)
 		switch {
 		case format.isData():
 			return printData(format, cmd.OutOrStdout(), made)

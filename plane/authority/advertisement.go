@@ -28,6 +28,8 @@ type Advertisement struct {
 	PresentsRoot bool
 	// PropagationDelay is how long a withdrawal takes to reach every caller.
 	PropagationDelay time.Duration
+	// ShortLines says that the plane serves what a short line to paste asks for. An earlier release does not.
+	ShortLines bool
 }
 
 // ReadAdvertisement returns what the plane in a namespace has published.
@@ -47,6 +49,7 @@ func ReadAdvertisement(ctx context.Context, reader client.Reader, namespace stri
 		Endpoint:         published.Data["endpoint"],
 		TrustBundle:      []byte(published.Data["trustBundle"]),
 		PresentsRoot:     published.Data["presentsRoot"] == "true",
+		ShortLines:       published.Data["shortLines"] == "true",
 	}, nil
 }
 
@@ -56,6 +59,7 @@ func (a Advertisement) publish(ctx context.Context, reader client.Reader, writer
 		"trustBundle":      string(a.TrustBundle),
 		"presentsRoot":     strconv.FormatBool(a.PresentsRoot),
 		"propagationDelay": a.PropagationDelay.String(),
+		"shortLines":       strconv.FormatBool(a.ShortLines),
 	}
 	published := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: configMapName}}
 	found, err := kube.Find(ctx, reader, client.ObjectKeyFromObject(published), published)

@@ -126,7 +126,7 @@ func (a *Authority) putBack(ctx context.Context, cluster client.Writer, log *slo
 
 func (a *Authority) reload(ctx context.Context, reader client.Reader) error {
 	next := *a.current.Load()
-	next.advertised = Advertisement{Endpoint: a.options.Endpoint, PropagationDelay: a.options.PropagationDelay}
+	next.advertised = Advertisement{Endpoint: a.options.Endpoint, PropagationDelay: a.options.PropagationDelay, ShortLines: true}
 	switch {
 	case a.options.ownCA():
 		secret, err := readSecret(ctx, reader, a.options.Namespace)

@@ -11,7 +11,6 @@ import (
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/enrol/token"
 	"mesh.internal/onboarding/plane/fleet"
-	"mesh.internal/onboarding/plane/install"
 	"mesh.internal/onboarding/plane/rollout"
 )
 
@@ -63,8 +62,7 @@ func (s *Server) joinLine(r *http.Request) (done outcome, err error) {
 	if err != nil {
 		return done, err
 	}
-	return outcome{
-		Message: fmt.Sprintf("Token %s enrols one host in %s within an hour. On a bare host, run:", record.Name, nameIn(r)),
-		Line:    install.Line(plane.Endpoint, plane.TrustBundle, text),
-	}, nil
+	done.Message = fmt.Sprintf("Token %s enrols one host in %s within an hour. On a bare host, run:", record.Name, nameIn(r))
+	done.Line, err = token.Line(plane, text)
+	return done, err
 }

@@ -68,5 +68,9 @@ func (f Fleet) advertisement(ctx context.Context, namespace string) (authority.A
 	}
 	defer f.withdraw(ctx, answered)
 	told := answered.Status.Plane
-	return authority.Advertisement{Endpoint: told.Endpoint, TrustBundle: []byte(told.TrustBundle), PresentsRoot: told.PresentsRoot, PropagationDelay: told.PropagationDelay.Duration}, nil
+	return authority.Advertisement{
+		Endpoint: told.Endpoint, TrustBundle: []byte(told.TrustBundle), PresentsRoot: told.PresentsRoot, PropagationDelay: told.PropagationDelay.Duration,
+		// Every release that answers requests serves them.
+		ShortLines: true,
+	}, nil
 }

@@ -23,6 +23,7 @@ const (
 	// Downloads need no enrollment, so their number and their length are limited.
 	maxDownloads    = 256
 	downloadTimeout = 10 * time.Minute
+	maxShortToken   = 1024
 )
 
 // Options says what a handler serves.
@@ -31,6 +32,8 @@ type Options struct {
 	Endpoint string
 	// TrustBundle returns the endpoint's PEM roots, or nothing for a public CA.
 	TrustBundle func() []byte
+	// CompleteToken returns the whole token for that of a short line.
+	CompleteToken func(short string) (string, error)
 	// PackageDir holds one NAME_VERSION_ARCH.FORMAT file for each package, as `make packages` leaves them.
 	PackageDir string
 	// Sidecar, if set, returns the file of the istio-sidecar .deb for an Istio
@@ -56,16 +59,34 @@ type checksum struct {
 func NewHandler(options Options) http.Handler {
 	h := &handler{Options: options, downloads: make(chan struct{}, maxDownloads), sums: map[string]checksum{}}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /install/install.sh", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		_, _ = io.WriteString(w, Script(h.Endpoint, h.TrustBundle()))
-	})
+	mux.HandleFunc("GET /install/install.sh", func(w http.ResponseWriter, _ *http.Request) { sendText(w, Script(h.Endpoint, h.TrustBundle())) })
+	mux.HandleFunc("GET /install/run", func(w http.ResponseWriter, _ *http.Request) { sendText(w, firstScript(h.Endpoint, h.TrustBundle())) })
+	mux.HandleFunc("POST /install/token", h.completeToken)
 	mux.HandleFunc("GET /install/{$}", h.list)
 	mux.HandleFunc("GET /install/{format}/{$}", h.list)
 	mux.HandleFunc("GET /install/{format}/{arch}/{$}", h.list)
 	mux.HandleFunc("GET /install/{format}/{arch}/{file}", h.download)
 	mux.HandleFunc("GET /install/istio-sidecar/{revision}/{format}/{arch}/{file}", h.download)
 	return mux
+}
+
+func sendText(w http.ResponseWriter, text string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_, _ = io.WriteString(w, text)
+}
+
+func (h *handler) completeToken(w http.ResponseWriter, r *http.Request) {
+	short, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxShortToken))
+	if err != nil {
+		http.Error(w, fmt.Sprintf("the token did not arrive, or is longer than %d bytes; paste the line again", maxShortToken), http.StatusBadRequest)
+		return
+	}
+	whole, err := h.CompleteToken(string(short))
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	sendText(w, whole)
 }
 
 func formats() []string       { return []string{"deb", "rpm"} }
@@ -175,8 +196,7 @@ func (h *handler) send(w http.ResponseWriter, r *http.Request, path, fileName st
 	if err != nil {
 		return err
 	}
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	_, _ = fmt.Fprintf(w, "%x  %s\n", digest, fileName) //nolint:gosec // find accepts only known names.
+	sendText(w, fmt.Sprintf("%x  %s\n", digest, fileName))
 	return nil
 }
 

@@ -2,13 +2,11 @@ package install
 
 import (
 	"crypto/sha256"
-	"encoding/pem"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -112,40 +110,6 @@ func (c stalledClient) Write(data []byte) (int, error) {
 	c.writing <- struct{}{}
 	<-c.release
 	return len(data), nil
-}
-
-// The server's script only shows its token, so the line can run on this machine.
-func TestLineRunsOnlyAVerifiedScript(t *testing.T) {
-	programs.Need(t, "curl")
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(w, `echo "ran with $(cat "$1")"`)
-	}))
-	defer server.Close()
-	roots := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: []byte("secret")})
-	tools, temp := t.TempDir(), t.TempDir()
-	programs.Check(t, os.Chmod(write(t, tools, "id", "#!/bin/sh\necho 0"), 0o755))
-	run := func(line string) (string, error) {
-		cmd := exec.Command("sh", "-c", line)
-		cmd.Env = []string{"PATH=" + tools + ":" + os.Getenv("PATH"), "TMPDIR=" + temp}
-		out, err := cmd.CombinedOutput()
-		return string(out), err
-	}
-
-	const token = `it's $(a) "token"`
-	line := Line(server.Listener.Addr().String(), fmt.Appendf(nil, "# the plane's root\n%s%s", roots, key), token)
-	if strings.Contains(line, "\n") || strings.Contains(line, "PRIVATE") {
-		t.Errorf("the line is not one line of certificates only:\n%s", line)
-	}
-	if out, err := run(line); err != nil || out != "ran with "+token+"\n" {
-		t.Errorf("with the right root: %q, %v", out, err)
-	}
-	if out, err := run(Line(server.Listener.Addr().String(), nil, token)); err == nil || !strings.Contains(out, "(60)") || strings.Contains(out, "ran with") {
-		t.Errorf("with an unknown root: %q, %v; want curl's refusal", out, err)
-	}
-	if left, _ := os.ReadDir(temp); len(left) > 0 {
-		t.Errorf("the token was left in %v", left)
-	}
 }
 
 func TestUserDataKeepsTextAsText(t *testing.T) {

@@ -18,20 +18,6 @@ func Script(endpoint string, trustBundle []byte) string {
 	return strings.NewReplacer("@URL@", quote(baseURL(endpoint)), "@ROOTS@", quotedRoots(trustBundle)).Replace(scriptTemplate)
 }
 
-// Line returns the shell line that takes a bare host into the mesh. It carries
-// the plane's roots, so nothing unverified is run, and it keeps the token out
-// of the process list.
-func Line(endpoint string, trustBundle []byte, token string) string {
-	steps := []string{`d=$(mktemp -d)`, `trap 'rm -r "$d"' EXIT`, `cd "$d"`, "echo " + quote(token) + " >token"}
-	rootsFile := ""
-	if len(certificates(trustBundle)) > 0 {
-		rootsFile = "ca.pem"
-		steps = append(steps, "printf %b "+quotedRoots(trustBundle)+" >"+rootsFile)
-	}
-	steps = append(steps, fetchScript(endpoint, rootsFile), `$([ "$(id -u)" = 0 ] || echo sudo -E) sh install.sh token`)
-	return "(" + strings.Join(steps, " && ") + ")"
-}
-
 // fetchScript is the command that saves install.sh in the working directory.
 func fetchScript(endpoint, rootsFile string) string {
 	command := "curl -fsSgO --max-time 30 "

@@ -58,12 +58,18 @@ func New(plane authority.Advertisement, terms Terms) (*onboarding.JoinToken, str
 // giveSecret puts the hash of a new secret in a record, and returns the token's text.
 func giveSecret(record *onboarding.JoinToken, plane authority.Advertisement) (string, error) {
 	content := &onboardingv1.JoinToken{
-		Endpoint: plane.Endpoint,
-		Group:    &onboardingv1.GroupName{Namespace: record.Namespace, Name: record.Spec.Group},
-		Id:       record.Name,
-		Secret:   make([]byte, jointoken.SecretSize),
+		Group:  &onboardingv1.GroupName{Namespace: record.Namespace, Name: record.Spec.Group},
+		Id:     record.Name,
+		Secret: make([]byte, jointoken.SecretSize),
 	}
 	_, _ = rand.Read(content.Secret)
+	record.Spec.SecretHash, record.Spec.Roots = hash(content.GetSecret()), roots.Fingerprints(plane.TrustBundle)
+	return format(plane, content)
+}
+
+// format adds the plane's address and roots to a token, and returns its text.
+func format(plane authority.Advertisement, content *onboardingv1.JoinToken) (string, error) {
+	content.Endpoint = plane.Endpoint
 	if len(plane.TrustBundle) > 0 {
 		certificates, err := roots.Parse(plane.TrustBundle)
 		if err != nil {
@@ -84,7 +90,6 @@ func giveSecret(record *onboarding.JoinToken, plane authority.Advertisement) (st
 	if _, err := jointoken.Parse(text); err != nil {
 		return "", fmt.Errorf("hosts could not read the token; keep only the plane's own roots in its trust bundle: %w", err)
 	}
-	record.Spec.SecretHash, record.Spec.Roots = hash(content.GetSecret()), roots.Fingerprints(plane.TrustBundle)
 	return text, nil
 }
 
