@@ -53,9 +53,11 @@ func TestDeclaredTokenGetsItsSecret(t *testing.T) {
 	m.Check(declare("rack", terms+"group: web, uses: 2"))
 	m.StartHost(lab.HostOptions{Token: token}).AwaitServing()
 	replaced := tokenRecord(m, token)
-	replaced.Spec.SecretHash = ""
+	rehashed := replaced.DeepCopy()
+	replaced.Spec.SecretHash, rehashed.Spec.SecretHash = "", strings.Repeat("0", 64)
 	for want, err := range map[string]error{
 		"has been issued": declare("rack", terms+"group: other"), "do not replace": m.Client.Update(t.Context(), replaced, client.DryRunAll),
+		"must stay":      m.Client.Update(t.Context(), rehashed, client.DryRunAll),
 		"set secretName": declare("bare", "group: web, expiresAt: '2999-01-01T00:00:00Z'"),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
@@ -81,10 +83,11 @@ func TestDryRunTokenWorksOnceItIsApplied(t *testing.T) {
 	m.AddGroup("web", lab.Proxyless)
 	plane := m.StartPlane(lab.PlaneOptions{})
 	var made struct {
-		ID       string `json:"id"`
-		Token    string `json:"token"`
-		Line     string `json:"longLine"`
-		Manifest string `json:"manifest"`
+		ID        string `json:"id"`
+		Token     string `json:"token"`
+		Line      string `json:"longLine"`
+		ShortLine string `json:"line"`
+		Manifest  string `json:"manifest"`
 	}
 	m.Check(json.Unmarshal([]byte(plane.Token("web", "--name", "rack-7", "--dry-run", "--json")), &made))
 	if made.ID != "rack-7" || !strings.Contains(made.Line, made.Token) || strings.Contains(made.Manifest, made.Token) {
@@ -97,6 +100,13 @@ func TestDryRunTokenWorksOnceItIsApplied(t *testing.T) {
 
 	if out := plane.Token("web", "--dry-run"); !strings.Contains(out, "secretHash:") || strings.Contains(out, "oajt1_") {
 		t.Errorf("what goes into Git is\n%s", out)
+	}
+	short, _, _ := strings.Cut(strings.TrimPrefix(made.ShortLine, "(t="), ";")
+	for _, secret := range []string{made.Token, m.Namespace + "/" + made.Token, short} {
+		// The lab's error repeats the command once.
+		if _, err := plane.Try("token", "revoke", secret); err == nil || !strings.Contains(err.Error(), "name the token as") || strings.Count(err.Error(), secret) > 1 {
+			t.Errorf("revoking by the secret gave %v", err)
+		}
 	}
 	for name, want := range map[string]string{"rack-7": "exists already", "Rack 7": "lower-case letters", "": "lower-case letters"} {
 		if _, err := plane.Try("token", "create", m.Namespace+"/web", "--name", name); err == nil || !strings.Contains(err.Error(), want) {

@@ -97,8 +97,8 @@ func newTokenRevokeCommand(flags *clusterFlags) *cobra.Command {
 		Example:           "  onboarding-plane token revoke shop/k3x7q2mwzd",
 		Args:              oneArgument,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// A whole token is a secret, which an error must not repeat.
-			if len(args[0]) > 100 && !strings.Contains(args[0], "/") {
+			// A whole token is a secret, which an error must not repeat. No name has an underscore, and the token of a short line has three slashes.
+			if strings.Contains(args[0], "_") || strings.Count(args[0], "/") > 1 {
 				return exitError{code: 2, err: fmt.Errorf("name the token as NAMESPACE/ID, from `%s list`", cmd.Parent().CommandPath())}
 			}
 			name, err := flags.parseName(args[0], "ID", flags.scope())

@@ -19,7 +19,7 @@ import (
 type createdToken struct {
 	listedToken
 	Token string `json:"token"`
-	// Line takes a bare host into the mesh. So does LongLine, also after the plane has gained or lost a root.
+	// Line takes a bare host into the mesh. So does LongLine, which also works after the plane has gained a root.
 	Line     string `json:"line"`
 	LongLine string `json:"longLine"`
 	// Manifest is the JoinToken as YAML, which holds no secret.

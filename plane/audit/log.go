@@ -44,6 +44,13 @@ func (l Log) Follow(ctx context.Context, informers cache.Informers) error {
 	return nil
 }
 
+// onlyIssued says that a declared token has got its secret, and that nothing else has changed with that.
+func onlyIssued(was, is onboarding.JoinTokenSpec) bool {
+	pending := was.SecretHash == ""
+	was.SecretHash, was.Roots = is.SecretHash, is.Roots
+	return pending && is.SecretHash != "" && equality.Semantic.DeepEqual(was, is)
+}
+
 func (l Log) updated(oldObject, newObject any) {
 	was, _ := oldObject.(client.Object)
 	is, _ := newObject.(client.Object)
@@ -60,7 +67,7 @@ func (l Log) updated(oldObject, newObject any) {
 			}
 		}
 	case *onboarding.JoinToken:
-		if was, ok := was.(*onboarding.JoinToken); ok && was.Spec.SecretHash == "" && is.Spec.SecretHash != "" {
+		if was, ok := was.(*onboarding.JoinToken); ok && onlyIssued(was.Spec, is.Spec) {
 			l.Info("a declared join token was issued", "audit", "token-issue", "group", is.Namespace+"/"+is.Spec.Group, "token", is.Name, "secretName", is.Spec.SecretName)
 		} else if edited {
 			l.Info("an operator changed a join token", "audit", cmp.Or(stamp.Action, "token-edit"), "by", cmp.Or(stamp.By, unknown), "group", is.Namespace+"/"+is.Spec.Group, "token", is.Name)

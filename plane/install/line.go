@@ -25,8 +25,9 @@ func ShortLine(endpoint string, trustBundle []byte, shortToken string) string {
 	}
 	// Nobody can find a second text for 128 bits of a hash. The text goes through printf, since echo would
 	// take `\c` as its end and leave the rest unchecked. grep has no ^, which zsh can take for a pattern.
+	// head keeps an endless answer from filling the host's memory.
 	sum := sha256.Sum256([]byte(firstScript(endpoint, trustBundle)))
-	return fmt.Sprintf(`(t=%s;s=$(curl %sm30 %s)||exit;printf %%s "$s"|sha256sum|grep -q %x||s='echo Plane not verified. Get a new line;false';eval "$s")`,
+	return fmt.Sprintf(`(t=%s;s=$(curl %sm30 %s|head -c99k);printf %%s "$s"|sha256sum|grep -q %x||s='echo Plane unreachable or line outdated;false';eval "$s")`,
 		quoteIfNeeded(shortToken), flags, quoteIfNeeded(url), sum[:16])
 }
 

@@ -85,7 +85,7 @@ func TestShortLineRunsNothingThatWasAltered(t *testing.T) {
 	} {
 		p := newPasting(t, alter)
 		for _, shell := range []string{"sh", "bash"} {
-			if out, err := p.run(shell, ShortLine(p.endpoint, p.roots, "token")); err == nil || out != "Plane not verified. Get a new line\n" {
+			if out, err := p.run(shell, ShortLine(p.endpoint, p.roots, "token")); err == nil || !strings.HasSuffix(out, "Plane unreachable or line outdated\n") || strings.Contains(out, "ran") {
 				t.Errorf("%s, in %s: %q, %v", name, shell, out, err)
 			}
 		}

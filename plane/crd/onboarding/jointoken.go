@@ -32,7 +32,7 @@ type JoinTokenList struct {
 
 // JoinTokenSpec is what a token allows.
 // +kubebuilder:validation:XValidation:rule="has(self.secretName) || has(self.secretHash)",message="set secretName, and the plane will put the token in a Secret of that name"
-// +kubebuilder:validation:XValidation:rule="!has(oldSelf.secretName) || !has(oldSelf.secretHash) || has(self.secretHash) && self.group == oldSelf.group && has(self.secretName) && self.secretName == oldSelf.secretName",message="the token has been issued, so its group, secretName and secretHash must stay; apply the change, and do not replace the object, or declare a token of another name"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.secretName) || !has(oldSelf.secretHash) || has(self.secretHash) && self.secretHash == oldSelf.secretHash && self.group == oldSelf.group && has(self.secretName) && self.secretName == oldSelf.secretName",message="the token has been issued, so its group, secretName and secretHash must stay; apply the change, and do not replace the object, or declare a token of another name"
 type JoinTokenSpec struct {
 	// The name of the WorkloadGroup.
 	// +kubebuilder:validation:MinLength=1

@@ -127,8 +127,8 @@ spec:
                 must stay; apply the change, and do not replace the object, or declare
                 a token of another name
               rule: '!has(oldSelf.secretName) || !has(oldSelf.secretHash) || has(self.secretHash)
-                && self.group == oldSelf.group && has(self.secretName) && self.secretName
-                == oldSelf.secretName'
+                && self.secretHash == oldSelf.secretHash && self.group == oldSelf.group
+                && has(self.secretName) && self.secretName == oldSelf.secretName'
           status:
             description: JoinTokenStatus counts a token's uses.
             properties:
