@@ -36,7 +36,7 @@ func TestShortLineGivesTheSameToken(t *testing.T) {
 		if whole, err := Complete(plane, short); whole != text || len(line) >= 300 {
 			t.Errorf("with %s, a line of %d characters gave %q, %v, want %q", name, len(line), whole, err, text)
 		}
-		for _, damaged := range []string{"", short[:len(short)-1], short + "/", short[strings.Index(short, "/"):], "\xff" + short} {
+		for _, damaged := range []string{"", short[:len(short)-1], short + "/", strings.TrimPrefix(short, terms.Group.Namespace), "\xff" + short} {
 			if _, err := Complete(plane, damaged); err == nil || strings.Contains(err.Error(), short[len(short)-20:len(short)-1]) {
 				t.Errorf("with %s, %q gave %v", name, damaged, err)
 			}
