@@ -41,3 +41,5 @@ overrides:
 rpm:
   # The default is the name of the machine that builds.
   buildhost: localhost
+  # Without a key the rpm is not signed.
+  signature: {key_file: "${RPM_SIGNING_KEY}"}

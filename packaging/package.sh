@@ -4,7 +4,8 @@
 #   package.sh BINARY ARCH VERSION DIRECTORY
 #
 # VERSION is what `git describe` prints. NFPM names nfpm. NATIVE names an agent
-# that runs on this machine, to print the man page and the completions.
+# that runs on this machine, to print the man page and the completions. RPM_SIGNING_KEY
+# may name a secret key, whose signature then makes each rpm differ.
 set -eu
 binary=$(realpath "$1") out=$(realpath "$4") native=$(realpath "${NATIVE:-$1}")
 cd "$(dirname "$0")/.."

@@ -2,8 +2,11 @@ ARCHES ?= amd64 arm64
 DIST ?= dist
 # Only the command line may name where to push. The environment may hold another project's IMAGE.
 IMAGE :=
+SIGNING_KEY :=
+IMAGE_REPOSITORY := onboarding-plane
+PLATFORMS := darwin/amd64 darwin/arm64 windows/amd64
 
-.PHONY: packages image push-image
+.PHONY: packages image push-image release
 
 # $(call cross,ARCH,COMMAND) builds a command into bin/ARCH/.
 cross = CGO_ENABLED=0 GOOS=linux GOARCH=$(1) $(BUILD) -buildvcs=false -o bin/$(1)/ ./cmd/$(2)
@@ -24,6 +27,10 @@ packages:
 image: packages
 	set -e; for arch in $(ARCHES); do $(call cross,$$arch,onboarding-plane); done
 	go run ./packaging/image build $(DIST)/image '$(VERSION)' $(DIST) $(foreach arch,$(ARCHES),$(arch)=bin/$(arch)/onboarding-plane)
+
+release:
+	@ARCHES='$(ARCHES)' BUILD="$(BUILD)" HELM=$(call tool,helm) MAKE='$(MAKE)' \
+		packaging/release.sh '$(DIST)' '$(VERSION)' '$(SIGNING_KEY)' '$(IMAGE_REPOSITORY)' $(PLATFORMS)
 
 push-image:
 	go run ./packaging/image push $(DIST)/image '$(IMAGE)'

@@ -14,7 +14,6 @@ jobs:
       packages: write
     env:
       VERSION: ${{ github.ref_name }}
-      GH_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -24,21 +23,37 @@ jobs:
           go-version: "1.26"
           check-latest: true
           cache: false
-      - name: Name the image
-        run: echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/onboarding-plane" >> "$GITHUB_ENV"
-      - name: Build the packages, the image, the plane and the chart
+      - name: Prepare
         run: |
-          make image
-          for arch in amd64 arm64; do
-            cp "bin/$arch/onboarding-plane" "dist/onboarding-plane_${VERSION#v}_linux_$arch"
-          done
-          cp -r packaging/helm/onboarding-plane "$RUNNER_TEMP/chart"
-          sed -i "s|repository: onboarding-plane|repository: $IMAGE|" "$RUNNER_TEMP/chart/values.yaml"
-          helm package "$RUNNER_TEMP/chart" --version "${VERSION#v}" --app-version "${VERSION#v}" --destination dist
-          cd dist && sha256sum onboarding-* > SHA256SUMS
-      - name: Push the image
+          echo "IMAGE_REPOSITORY=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/onboarding-plane" >> "$GITHUB_ENV"
+          sudo apt-get update
+          sudo apt-get install --yes apt-utils createrepo-c gnupg
+      - name: Build and sign
+        env:
+          KEY: ${{ secrets.SIGNING_KEY }}
+        run: |
+          trap 'rm "$RUNNER_TEMP/key.asc"' EXIT
+          (umask 077; printenv KEY > "$RUNNER_TEMP/key.asc")
+          unset KEY
+          make release SIGNING_KEY="$RUNNER_TEMP/key.asc" IMAGE_REPOSITORY="$IMAGE_REPOSITORY"
+      - name: Push the image and draft the release
+        env:
+          GH_TOKEN: ${{ github.token }}
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$GH_TOKEN"
-          make push-image IMAGE="$IMAGE:${VERSION#v}"
-      - name: Draft the release
-        run: gh release create "$VERSION" --draft --verify-tag --generate-notes dist/onboarding-* dist/SHA256SUMS
+          make push-image IMAGE="$IMAGE_REPOSITORY:${VERSION#v}"
+          gh release create "$VERSION" --draft --verify-tag --generate-notes dist/release/onboarding-* dist/release/SHA256SUMS*
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: dist/release/repository
+
+  repository:
+    needs: release
+    if: ${{ !contains(github.ref_name, '-') }}
+    runs-on: ubuntu-24.04
+    environment: github-pages
+    permissions:
+      pages: write
+      id-token: write
+    steps:
+      - uses: actions/deploy-pages@v4

@@ -53,6 +53,15 @@ func build(dir, version, packages string, planes []string) error {
 	return err
 }
 
+// wrap copies a layout as one whose only entry is the index of all its images, which is what skopeo and podman expect of an archive.
+func wrap(from, to string) error {
+	index, err := layout.ImageIndexFromPath(from)
+	if err == nil {
+		_, err = layout.Write(to, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: index}))
+	}
+	return err
+}
+
 // sharedLayer holds what is the same for every architecture.
 func sharedLayer(packages string) (v1.Layer, error) {
 	files := fstest.MapFS{rootsPath: {Data: publicRoots(), Mode: 0o644}}
@@ -60,12 +69,17 @@ func sharedLayer(packages string) (v1.Layer, error) {
 	if err != nil || len(paths) == 0 {
 		return nil, fmt.Errorf("%s holds no package of the agent; run `make packages` first", packages)
 	}
-	for _, path := range paths {
-		content, err := os.ReadFile(path)
-		if err != nil {
-			return nil, err
+	dir := os.DirFS(packages)
+	// Only a release has the files of a repository.
+	for _, pattern := range []string{"onboarding-agent[_.]*", "InRelease", "Packages", "repodata/*"} {
+		names, _ := fs.Glob(dir, pattern)
+		for _, name := range names {
+			content, err := fs.ReadFile(dir, name)
+			if err != nil {
+				return nil, err
+			}
+			files[packagesPath+name] = &fstest.MapFile{Data: content, Mode: 0o644}
 		}
-		files[packagesPath+filepath.Base(path)] = &fstest.MapFile{Data: content, Mode: 0o644}
 	}
 	return newLayer(files)
 }

@@ -1,6 +1,7 @@
 // Command image builds the plane's container image and pushes it, with no Docker daemon. `make image` runs it.
 //
 //	image build DIRECTORY VERSION PACKAGES ARCH=PLANE...    writes an OCI layout, with an image for each ARCH
+//	image wrap DIRECTORY COPY                               copies one, in the form that an archive needs
 //	image push DIRECTORY REFERENCE                          pushes one, with the credentials of `docker login`
 //
 // PACKAGES is a directory with the agent's packages, and PLANE is the plane's binary. Equal inputs give equal bytes.
@@ -29,10 +30,12 @@ func run(args []string) error {
 	switch {
 	case len(args) >= 5 && args[0] == "build":
 		return build(args[1], args[2], args[3], args[4:])
+	case len(args) == 3 && args[0] == "wrap":
+		return wrap(args[1], args[2])
 	case len(args) == 3 && args[0] == "push":
 		return push(args[1], args[2])
 	}
-	return errors.New("usage: image build DIRECTORY VERSION PACKAGES ARCH=PLANE... | image push DIRECTORY REFERENCE")
+	return errors.New("usage: image build DIRECTORY VERSION PACKAGES ARCH=PLANE... | image wrap DIRECTORY COPY | image push DIRECTORY REFERENCE")
 }
 
 func push(dir, to string) error {

@@ -67,12 +67,16 @@ func NewHandler(options Options) http.Handler {
 	mux.HandleFunc("GET /install/{format}/{arch}/{$}", h.list)
 	mux.HandleFunc("GET /install/{format}/{arch}/{file}", h.download)
 	mux.HandleFunc("GET /install/istio-sidecar/{revision}/{format}/{arch}/{file}", h.download)
-	return mux
+	// ServeMux refuses these patterns side by side, since some paths would match both.
+	all := http.NewServeMux()
+	all.HandleFunc("GET /install/repository/{file...}", h.repository)
+	all.Handle("/", mux)
+	return all
 }
 
 func sendText(w http.ResponseWriter, text string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	_, _ = io.WriteString(w, text)
+	_, _ = io.WriteString(w, text) //nolint:gosec // A browser shows text/plain as text.
 }
 
 func (h *handler) completeToken(w http.ResponseWriter, r *http.Request) {
@@ -134,6 +138,10 @@ func (h *handler) download(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusNotFound)
 		return
 	}
+	h.sendInTurn(w, r, path, fileName, wantSum)
+}
+
+func (h *handler) sendInTurn(w http.ResponseWriter, r *http.Request, path, fileName string, wantSum bool) {
 	select {
 	case h.downloads <- struct{}{}:
 		defer func() { <-h.downloads }()

@@ -34,7 +34,7 @@ func TestRepositoryPaths(t *testing.T) {
 	dir := t.TempDir()
 	for _, name := range []string{
 		"onboarding-agent_1.0_amd64.deb", "onboarding-agent_1.0_arm64.rpm", "istio-sidecar_1.28_amd64.rpm", "canary/istio-sidecar_1.29_amd64.rpm",
-		"onboarding-agent_1.0_arm64.deb", "onboarding-agent_1.1_arm64.deb", "secret_1_amd64.deb",
+		"onboarding-agent_1.0_arm64.deb", "onboarding-agent_1.1_arm64.deb", "secret_1_amd64.deb", "InRelease", "repodata/repomd.xml",
 	} {
 		write(t, dir, name, name)
 	}
@@ -57,7 +57,7 @@ func TestRepositoryPaths(t *testing.T) {
 			t.Errorf("%s.sha256: %q, want %q", path, got, sum)
 		}
 	}
-	for path, want := range map[string]string{"": `"rpm/"`, "deb/": `"arm64/"`, "deb/amd64/": `"istio-sidecar.deb.sha256"`} {
+	for path, want := range map[string]string{"": `"rpm/"`, "deb/": `"arm64/"`, "deb/amd64/": `"istio-sidecar.deb.sha256"`, "repository/InRelease": "InRelease", "repository/repodata/repomd.xml": "repomd"} {
 		if code, got := get(h, "/install/"+path); code != http.StatusOK || !strings.Contains(got, want) {
 			t.Errorf("the listing of /install/%s is %d %q, without %s", path, code, got, want)
 		}
@@ -71,7 +71,11 @@ func TestRepositoryPaths(t *testing.T) {
 		"deb/amd64/onboarding-agent.rpm":                   "not found",
 		"istio-sidecar/*/rpm/amd64/istio-sidecar.rpm":      "holds 0 files",
 		"istio-sidecar/%2e%2e/rpm/amd64/istio-sidecar.rpm": "holds 0 files",
-		"tar/": "not found",
+		"tar/":                          "not found",
+		"repository/secret_1_amd64.deb": "no such file",
+		"repository/repodata/%2e%2e":    "no such file",
+		"repository/repodata/..%2fsecret_1_amd64.deb": "no such file",
+		"repository/Packages":                         "no such file",
 	} {
 		if code, got := get(h, "/install/"+path); code != http.StatusNotFound || !strings.Contains(got, want) {
 			t.Errorf("%s: %d %q, want 404 and %q", path, code, got, want)
