@@ -179,12 +179,17 @@ func (b *bootedMesh) boot(name, hostSetting, userData string, emptied ...string)
 	for _, path := range emptied {
 		files[path] = ""
 	}
-	host, err := b.network.Boot(b.t.Context(), booted.Spec{Name: name, UserData: userData, Share: b.share, Files: files})
+	return b.bootAs(booted.Spec{Name: name, UserData: userData, Share: b.share, Files: files})
+}
+
+func (b *bootedMesh) bootAs(spec booted.Spec) *bootedHost {
+	b.t.Helper()
+	host, err := b.network.Boot(b.t.Context(), spec)
 	b.Check(err)
 	b.t.Cleanup(func() {
 		if b.t.Failed() {
 			journal, _ := host.Run(context.Background(), "journalctl --no-pager -o short-precise -n 120 -u 'onboarding-*' -u echo -u 'cloud-*'")
-			b.t.Logf("the journal of %s:\n%s", name, journal)
+			b.t.Logf("the journal of %s:\n%s", spec.Name, journal)
 		}
 	})
 	started := &bootedHost{Host: host, mesh: b}

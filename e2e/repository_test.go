@@ -15,12 +15,12 @@ import (
 	"mesh.internal/onboarding/lab/programs"
 )
 
-// blockOf returns the shell block of a page of the docs that has some text.
+// blockOf returns the shell or YAML block of a page of the docs that has some text.
 func blockOf(t *testing.T, page, text string) string {
 	t.Helper()
 	content, err := os.ReadFile("../docs/" + page)
 	programs.Check(t, err)
-	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(content), -1) {
+	for _, match := range regexp.MustCompile("(?s)```(?:sh|yaml)\n(.*?)```").FindAllStringSubmatch(string(content), -1) {
 		if strings.Contains(match[1], text) {
 			return match[1]
 		}

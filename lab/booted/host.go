@@ -27,6 +27,8 @@ type Spec struct {
 	Files map[string]string
 	// Share is a directory of this machine for the host to read.
 	Share string
+	// CopyOf is a host whose disk this one starts with, as from an image.
+	CopyOf *Host
 }
 
 // Place is where a host runs. Its paths are as the commands after Enter see them.
@@ -48,6 +50,8 @@ type Host struct {
 	Address netip.Addr
 
 	machine *process.Process
+	// disk holds the files in which the host differs from the image.
+	disk string
 }
 
 // boot runs in a mount namespace of its own, so that its mounts end with the host.
@@ -76,7 +80,8 @@ func (p Place) Boot(ctx context.Context, spec Spec) (*Host, error) {
 			return nil, err
 		}
 	}
-	if err := personalise(filepath.Join(dir, "upper"), spec); err != nil {
+	host := &Host{Name: spec.Name, Address: p.Address, disk: filepath.Join(dir, "upper")}
+	if err := personalise(ctx, host.disk, spec); err != nil {
 		return nil, err
 	}
 	// As a VM can, the host may change the kernel's settings for its own network.
@@ -84,7 +89,6 @@ func (p Place) Boot(ctx context.Context, spec Spec) (*Host, error) {
 	if spec.Share != "" {
 		env = append(env, "SHARE="+spec.Share+":"+Shared)
 	}
-	host := &Host{Name: spec.Name, Address: p.Address}
 	host.machine, err = p.Group.Start(ctx, process.Spec{
 		Name: spec.Name, Env: env,
 		Command: slices.Concat(p.Enter, []string{"unshare", "--mount", "sh", "-ec", boot, "sh"}, p.Cgroups),

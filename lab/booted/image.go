@@ -7,9 +7,11 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"mesh.internal/onboarding/lab/debian"
+	"mesh.internal/onboarding/lab/programs"
 )
 
 // Image returns the root that every host starts from.
@@ -23,7 +25,12 @@ func Image(ctx context.Context) (string, error) {
 }
 
 // personalise writes what sets a host apart from the image into its upper layer.
-func personalise(upper string, spec Spec) error {
+func personalise(ctx context.Context, upper string, spec Spec) error {
+	if spec.CopyOf != nil {
+		if _, err := programs.Output(exec.CommandContext(ctx, "cp", "--archive", "--no-target-directory", spec.CopyOf.disk, upper)); err != nil {
+			return err
+		}
+	}
 	files := map[string]string{
 		"etc/hostname":    spec.Name + "\n",
 		"etc/hosts":       "127.0.0.1 localhost " + spec.Name + "\n",
