@@ -44,7 +44,9 @@ func TestCloudHostMovesToSeveralWorkloads(t *testing.T) {
 	b.awaitServers(client, host)
 
 	t.Log("leaving takes every workload away")
-	host.run("onboarding-agent leave --restart; systemctl is-active echo")
+	// Unlike a proxyless application, this one can run outside the mesh.
+	host.run("systemctl start idle; onboarding-agent leave --restart")
+	host.await("test /proc/$(systemctl show --value -p MainPID idle)/ns/net -ef /proc/1/ns/net")
 	if left := host.run("ip -brief link; nft list tables; ls /etc/systemd/system/*.d/ 2>&1 || true"); strings.Contains(left, "onboarding") {
 		t.Errorf("the host still has\n%s", left)
 	}

@@ -72,7 +72,8 @@ func TestUnitsNamesAndPortsStillWorkAfterASwap(t *testing.T) {
 	expectPorts()
 
 	t.Log("the disk fills during a swap, and the sidecar in use can still start again")
-	host.run(`cd /var/lib/onboarding-agent; fallocate -l $(($(df --output=avail -B1 . | tail -1) - 1000000)) filler
+	// With under 1 MiB free, the agent would start no swap.
+	host.run(`cd /var/lib/onboarding-agent; fallocate -l $(($(df --output=avail -B1 . | tail -1) - 4000000)) filler
 		onboarding-agent restart >/dev/null 2>&1 &
 		timeout 120 sh -c 'until grep -q outcome boot.json; do sleep 0.01; done'; cat /dev/zero >>filler || true`)
 	awaitAlone()

@@ -30,7 +30,7 @@ func addHostFlags(root *cobra.Command) {
 	flags.String("agent-config", config.DefaultAgentFile, "AgentConfiguration `file`")
 	flags.String("join-token-file", config.DefaultJoinTokenFile, "`file` that holds a join token")
 	flags.String("root-certs-file", config.DefaultRootCertsFile, "PEM `file` of the roots by which to verify the plane")
-	flags.String("workloads-dir", config.DefaultWorkloadsDir, "`directory` of the WorkloadConfiguration files, on a host that has several workloads")
+	flags.String("workloads-dir", config.DefaultWorkloadsDir, "`path` of the directory of WorkloadConfiguration files, on a host that has several workloads")
 }
 
 // aboutWorkload lets a command be about one of a host's several workloads.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -63,7 +62,7 @@ func (n *Network) connect(ctx context.Context) (err error) {
 	// Named for the subnet, so that two labs cannot both take it.
 	link := fmt.Sprintf("lab%x", n.Gateway.AsSlice()[:3])
 	return errors.Join(
-		namespace(os.Getpid()).ip(ctx,
+		thisMachine.ip(ctx,
 			fmt.Sprintf("link add %s type veth peer name uplink netns %d", link, n.bridge),
 			fmt.Sprintf("address add %s/24 dev %s", n.Gateway, link),
 			"link set "+link+" up"),
@@ -143,6 +142,9 @@ func (n *Network) Close() error {
 // namespace is the id of a process whose network namespace is meant.
 type namespace int
 
+// thisMachine is not named by this process's id. That would mean its first thread, which another test may have moved.
+const thisMachine namespace = 0
+
 func newNamespace(ctx context.Context, group *process.Group) (namespace, error) {
 	holder, err := group.Start(ctx, process.Spec{Name: "namespace", Command: []string{"unshare", "--net", "sh", "-c", "echo ready; exec sleep infinity"}})
 	if err != nil {
@@ -159,7 +161,10 @@ func newNamespace(ctx context.Context, group *process.Group) (namespace, error) 
 func (ns namespace) path() string { return "/proc/" + strconv.Itoa(int(ns)) + "/ns/net" }
 
 func (ns namespace) ip(ctx context.Context, commands ...string) error {
-	cmd := exec.CommandContext(ctx, "nsenter", "--net="+ns.path(), "ip", "-batch", "-")
+	cmd := exec.CommandContext(ctx, "ip", "-batch", "-")
+	if ns != thisMachine {
+		cmd = exec.CommandContext(ctx, "nsenter", "--net="+ns.path(), "ip", "-batch", "-")
+	}
 	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
 	_, err := programs.Output(cmd)
 	return err
