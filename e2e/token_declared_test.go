@@ -102,7 +102,7 @@ func TestDryRunTokenWorksOnceItIsApplied(t *testing.T) {
 		t.Errorf("what goes into Git is\n%s", out)
 	}
 	short, _, _ := strings.Cut(strings.TrimPrefix(made.ShortLine, "(t="), ";")
-	for _, secret := range []string{made.Token, m.Namespace + "/" + made.Token, short} {
+	for _, secret := range []string{made.Token, m.Namespace + "/" + made.Token, short, strings.ReplaceAll(made.Token, "_", "-")} {
 		// The lab's error repeats the command once.
 		if _, err := plane.Try("token", "revoke", secret); err == nil || !strings.Contains(err.Error(), "name the token as") || strings.Count(err.Error(), secret) > 1 {
 			t.Errorf("revoking by the secret gave %v", err)

@@ -98,7 +98,8 @@ func newTokenRevokeCommand(flags *clusterFlags) *cobra.Command {
 		Args:              oneArgument,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// A whole token is a secret, which an error must not repeat. No name has an underscore, and the token of a short line has three slashes.
-			if strings.Contains(args[0], "_") || strings.Count(args[0], "/") > 1 {
+			// A damaged token is still long, so a name of that length must come with its namespace.
+			if slashes := strings.Count(args[0], "/"); strings.Contains(args[0], "_") || slashes > 1 || slashes == 0 && len(args[0]) > 100 {
 				return exitError{code: 2, err: fmt.Errorf("name the token as NAMESPACE/ID, from `%s list`", cmd.Parent().CommandPath())}
 			}
 			name, err := flags.parseName(args[0], "ID", flags.scope())
