@@ -33,17 +33,7 @@ type Requests struct {
 // Setup adds the controller to a manager.
 func (r Requests) Setup(mgr manager.Manager) error {
 	return builder.ControllerManagedBy(mgr).Named("requests").WithOptions(controller.Options{MaxConcurrentReconciles: requestWorkers}).
-		For(&onboarding.HostRequest{}).WatchesRawSource(r.Replica.Elections(r.all)).Complete(r)
-}
-
-func (r Requests) all(ctx context.Context) (keys []reconcile.Request) {
-	var requests onboarding.HostRequestList
-	// The cache fails only while the plane stops.
-	_ = r.Cache.List(ctx, &requests, client.UnsafeDisableDeepCopy)
-	for i := range requests.Items {
-		keys = append(keys, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&requests.Items[i])})
-	}
-	return keys
+		For(&onboarding.HostRequest{}).WatchesRawSource(r.Replica.Elections(replica.Every(r.Cache, new(onboarding.HostRequestList)))).Complete(r)
 }
 
 // Reconcile sees to one request. An action that is repeated, because its answer was not stored, changes nothing more.

@@ -36,17 +36,8 @@ type Issuer struct {
 
 // Setup adds the controller to a manager.
 func (i *Issuer) Setup(mgr manager.Manager) error {
-	return builder.ControllerManagedBy(mgr).Named("tokens").For(&onboarding.JoinToken{}).WatchesRawSource(i.Replica.Elections(i.all)).Complete(i)
-}
-
-func (i *Issuer) all(ctx context.Context) (keys []reconcile.Request) {
-	var tokens onboarding.JoinTokenList
-	// The cache fails only while the plane stops.
-	_ = i.Cluster.List(ctx, &tokens, client.UnsafeDisableDeepCopy)
-	for n := range tokens.Items {
-		keys = append(keys, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&tokens.Items[n])})
-	}
-	return keys
+	return builder.ControllerManagedBy(mgr).Named("tokens").For(&onboarding.JoinToken{}).
+		WatchesRawSource(i.Replica.Elections(replica.Every(i.Cluster, new(onboarding.JoinTokenList)))).Complete(i)
 }
 
 // Reconcile sees to one token.
