@@ -106,12 +106,7 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 }
 
 func (p *parts) admission() admit.Options {
-	options := admit.Options{
-		Trusts: p.attestor.Trusts,
-		AWS:    admit.Cloud{Trusted: len(p.Identity.AWS.Accounts) > 0, LooksUp: p.attestor.CanLookUp(attest.AWS)},
-		GCP:    admit.Cloud{Trusted: len(p.Identity.GCP.Projects) > 0, LooksUp: p.attestor.CanLookUp(attest.GCP)},
-		Azure:  admit.Cloud{Trusted: len(p.Identity.Azure.Subscriptions) > 0, LooksUp: p.attestor.CanLookUp(attest.Azure)},
-	}
+	options := admit.Options{Trusts: p.attestor.Trusts, Clouds: p.attestor.Clouds()}
 	for _, issuer := range p.Identity.JWT.Issuers {
 		options.Issuers = append(options.Issuers, issuer.Issuer)
 	}

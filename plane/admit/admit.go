@@ -21,6 +21,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/externalworkload"
 	"mesh.internal/onboarding/plane/crd/policy"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 // Options say what the plane has been set up to verify.
@@ -31,18 +32,13 @@ type Options struct {
 	Trusts func(registration.Identity) bool
 
 	// The rest only lets a status say that a rule cannot admit anyone.
-	AWS, GCP, Azure Cloud
+	Clouds map[kind.Name]Cloud
 	// Issuers are the OIDC issuers whose tokens the plane verifies.
 	Issuers []string
 }
 
-// Cloud is how the plane is set up for one cloud.
-type Cloud struct {
-	// Trusted is whether any of its accounts, projects or subscriptions is.
-	Trusted bool
-	// LooksUp is whether the plane asks its API.
-	LooksUp bool
-}
+// Cloud is how the plane is set up for one kind of cloud host.
+type Cloud = kind.Setup
 
 // Sources are the objects that bear on who may join a group.
 type Sources struct {
@@ -63,7 +59,7 @@ func Compile(sources Sources, trusts func(registration.Identity) bool) Rules {
 	if source, made := externalworkload.SourceOf(group); made {
 		rules.addExternal(source, sources)
 	} else {
-		rules.rules = []rule{{source: "a join token of group " + rules.group, kind: kindToken}}
+		rules.rules = []rule{{source: "a join token of group " + rules.group, kind: kind.Token{}.Traits()}}
 	}
 
 	// A cache lists in any order, and the same host should get the same words.

@@ -13,6 +13,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/policy"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 const subscription = "0a1b2c3d-0000-4000-8000-00000000abcd"
@@ -252,7 +253,7 @@ func TestDecisions(t *testing.T) {
 				s.Policies = append(s.Policies, policyOf(t, "{jwt: {issuer: 'https://id.example'}}", "{}"))
 			}),
 		},
-		{name: "ecs matcher, ECS task", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], ecs: {}}}, {aws: {accounts: ['012345678901']}}", "{}")), reason: "ECS tasks cannot join"},
+		{name: "ecs matcher, ECS task", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], ecs: {}}}, {aws: {accounts: ['012345678901']}}", "{}")), reason: "does not know the host's kind of identity"},
 		{name: "ecs matcher, EC2 instance", host: "aws", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], ecs: {}}}", "{}")), reason: "no rule admits AWS hosts"},
 		{
 			name: "the nearest rule is named", host: "aws",
@@ -294,7 +295,7 @@ func TestRefusalKeepsTheRulesValuesFromTheHost(t *testing.T) {
 }
 
 func TestPolicyStatus(t *testing.T) {
-	options := Options{AWS: Cloud{Trusted: true, LooksUp: true}, GCP: Cloud{Trusted: true}, Azure: Cloud{Trusted: true}, Issuers: []string{"https://id.example"}}
+	options := Options{Clouds: map[kind.Name]Cloud{"aws": {Trusted: true, LooksUp: true}, "gcp": {Trusted: true}, "azure": {Trusted: true}}, Issuers: []string{"https://id.example"}}
 	groups := []*networkingv1.WorkloadGroup{{ObjectMeta: *plainGroup()}, {}}
 	for _, c := range []struct {
 		matchers, selector string
@@ -305,7 +306,7 @@ func TestPolicyStatus(t *testing.T) {
 		{"{gcp: {projects: [p]}}", "{matchLabels: {app: ledger}}", 1, "InEffect", ""},
 		{"{gcp: {projects: [p]}}", "{matchLabels: {app: x}}", 0, "NoGroupSelected", "metadata.labels"},
 		{"{gcp: {projects: [p]}}", "{matchLabels: {'a b': x}}", 0, "IdleRules", "allow[0].onboardTo[0].workloadGroupSelector"},
-		{"{aws: {accounts: [a]}}, {aws: {accounts: [a], ecs: {}}}", "{}", 2, "IdleRules", "allow[0].workloads[1] admits nobody: it has an ecs matcher"},
+		{"{aws: {accounts: [a]}}, {aws: {accounts: [a], ecs: {}}}", "{}", 2, "IdleRules", "allow[0].workloads[1] admits nobody: this version of the plane does not know"},
 		{"{jwt: {issuer: 'https://id.example/'}}", "{}", 2, "IdleRules", `does not list the issuer "https://id.example/"`},
 		{"{azure: {subscriptions: [s], regions: [r]}}", "{}", 2, "IdleRules", "azure.regions is not signed"},
 	} {
@@ -318,13 +319,13 @@ func TestPolicyStatus(t *testing.T) {
 		}
 	}
 	p := policyOf(t, "{gcp: {projects: [p]}}", "{}")
-	if got := (Options{}).policyStatus(&p, groups).Conditions[0]; !strings.Contains(got.Message, "trusts nothing") {
+	if got := (Options{Clouds: map[kind.Name]Cloud{"gcp": {}}}).policyStatus(&p, groups).Conditions[0]; !strings.Contains(got.Message, "trusts nothing") {
 		t.Errorf("on a plane that trusts no cloud: %+v", got)
 	}
 }
 
 func TestReviewSelector(t *testing.T) {
-	options := Options{AWS: Cloud{Trusted: true}, Azure: Cloud{Trusted: true, LooksUp: true}}
+	options := Options{Clouds: map[kind.Name]Cloud{"aws": {Trusted: true}, "gcp": {}, "azure": {Trusted: true, LooksUp: true}}}
 	for selector, want := range map[string]string{
 		"{aws: [{imageId: a}], azure: [{resourceGroup: g, name: m}], joinToken: {enable: true}}": "",
 		"{}":                          "identitySelector admits nobody: add an entry, or set joinToken.enable",

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"mesh.internal/onboarding/plane/crd/policy"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 // policyRules compiles the rules of a policy that lead to a group with these labels.
@@ -60,58 +61,12 @@ func groupSelectors(allow policy.Rule) (selectors []labels.Selector, fault error
 	return selectors, fault
 }
 
-// compileMatcher returns false for a matcher that admits nobody.
+// compileMatcher returns false for a matcher of no known kind, which admits nobody.
 func compileMatcher(matcher policy.Matcher) (rule, bool) {
-	var r rule
-	switch {
-	case matcher.AWS != nil && matcher.AWS.ECS == nil:
-		m, instance := matcher.AWS, orZero(matcher.AWS.EC2)
-		r.kind = kindAWS
-		r.require("aws.accounts", awsAccount(), m.Accounts...)
-		r.narrow("aws.partitions", awsPartition(), m.Partitions)
-		r.narrow("aws.regions", awsRegion(), m.Regions)
-		r.narrow("aws.zones", awsZone(), m.Zones)
-		r.narrow("aws.ec2.iamRoleNames", awsRoleName(), instance.IAMRoleNames)
-		r.narrow("aws.ec2.iam_role_names", awsRoleName(), instance.SnakeIAMRoleNames)
-	case matcher.GCP != nil:
-		m := matcher.GCP
-		r.kind = kindGCP
-		r.require("gcp.projects", gcpProjectIDOrNumber(), m.Projects...)
-		r.narrow("gcp.regions", gcpRegion(), m.Regions)
-		r.narrow("gcp.zones", gcpZone(), m.Zones)
-		r.narrow("gcp.gce.serviceAccounts", gcpServiceAccount(), orZero(m.GCE).ServiceAccounts)
-	case matcher.Azure != nil:
-		m := matcher.Azure
-		r.kind = kindAzure
-		r.require("azure.subscriptions", azureSubscription(), m.Subscriptions...)
-		r.narrow("azure.resourceGroups", azureResourceGroup(), m.ResourceGroups)
-		r.narrow("azure.regions", azureRegion(), m.Regions)
-		r.narrow("azure.compute.names", azureName(), orZero(m.Compute).Names)
-	case matcher.JWT != nil:
-		m := matcher.JWT
-		r.kind = kindJWT
-		r.require("jwt.issuer", jwtIssuer(), m.Issuer)
-		r.narrow("jwt.subjects", jwtSubject(), m.Subjects)
-		for _, wanted := range m.Attributes {
-			r.conditions = append(r.conditions, condition{
-				field: "jwt.attributes", attribute: jwtAttribute(wanted.Name),
-				want: wanted.Values, anyValue: len(wanted.Values) == 0,
-			})
+	for _, k := range kind.All() {
+		if conditions, ok := k.Match(matcher); ok {
+			return rule{kind: k.Traits(), conditions: conditions}, true
 		}
-	default:
-		return rule{}, false
 	}
-	return r, true
-}
-
-// require adds a condition. With no values it matches nobody.
-func (r *rule) require(field string, a attribute, want ...string) {
-	r.conditions = append(r.conditions, condition{field: field, attribute: a, want: want})
-}
-
-// narrow adds a condition unless the list is empty, which allows anything.
-func (r *rule) narrow(field string, a attribute, want []string) {
-	if len(want) > 0 {
-		r.require(field, a, want...)
-	}
+	return rule{}, false
 }

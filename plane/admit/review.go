@@ -6,6 +6,7 @@ import (
 
 	"mesh.internal/onboarding/plane/crd/externalworkload"
 	"mesh.internal/onboarding/plane/crd/policy"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 // CheckSelectors returns the fault of the first group selector of a policy that
@@ -27,10 +28,10 @@ func (o Options) reviewPolicy(spec policy.Spec) []string {
 	}
 	for i, allow := range spec.Allow {
 		for j, matcher := range allow.Workloads {
-			compiled, _ := compileMatcher(matcher)
+			compiled, known := compileMatcher(matcher)
 			why := o.obstacle(compiled)
-			if matcher.AWS != nil && matcher.AWS.ECS != nil {
-				why = "it has an ecs matcher, and " + noECS
+			if !known {
+				why = "this version of the plane does not know its kind of identity"
 			}
 			if matcher.JWT != nil && !slices.Contains(o.Issuers, matcher.JWT.Issuer) {
 				why = fmt.Sprintf("the plane's identity configuration does not list the issuer %q", matcher.JWT.Issuer)
@@ -67,13 +68,13 @@ func (o Options) ReviewSelector(selector externalworkload.IdentitySelector) []st
 
 // obstacle says what the plane lacks for a rule to admit anyone, if anything.
 func (o Options) obstacle(r rule) string {
-	cloud, isCloud := map[kind]Cloud{kindAWS: o.AWS, kindGCP: o.GCP, kindAzure: o.Azure}[r.kind]
+	cloud, isCloud := o.Clouds[r.kind.Name]
 	if isCloud && !cloud.Trusted {
-		return fmt.Sprintf("the plane's identity configuration trusts nothing in %s", r.kind)
+		return fmt.Sprintf("the plane's identity configuration trusts nothing in %s", r.kind.Noun)
 	}
 	for _, c := range r.conditions {
-		if c.origin == fromAPI && !cloud.LooksUp {
-			return fmt.Sprintf("%s is not signed, and the plane is not set up to ask the %s API", c.field, r.kind)
+		if c.Origin == kind.FromAPI && !cloud.LooksUp {
+			return fmt.Sprintf("%s is not signed, and the plane is not set up to ask the %s API", c.Field, r.kind.Noun)
 		}
 	}
 	return ""

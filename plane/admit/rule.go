@@ -2,19 +2,14 @@ package admit
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
-	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 // Host is what has been verified of a host.
-type Host struct {
-	Identity registration.Identity
-	// Cloud is nil when nothing is known beyond the identity.
-	Cloud *onboarding.CloudFacts
-}
+type Host = kind.Host
 
 // Decision says whether a host may be in a group.
 type Decision struct {
@@ -44,31 +39,13 @@ type Rules struct {
 type rule struct {
 	// source is the object that holds the rule, and path is where.
 	source, path string
-	kind         kind
-	conditions   []condition
+	kind         kind.Traits
+	conditions   kind.Conditions
 	// trustedOnly confines a rule that need not name an account.
 	trustedOnly bool
 }
 
 func (r rule) name() string { return strings.TrimSpace(r.source + " " + r.path) }
-
-// A condition holds when one of the host's values is among those wanted.
-type condition struct {
-	// field is the condition's name in the user's object.
-	field string
-	attribute
-	want []string
-	// anyValue is explicit so that an empty want matches nothing.
-	anyValue bool
-}
-
-func (c condition) holds(have []string) bool {
-	return slices.ContainsFunc(have, func(value string) bool {
-		return c.anyValue || slices.ContainsFunc(c.want, func(want string) bool {
-			return want == value || c.ignoreCase && strings.EqualFold(want, value)
-		})
-	})
-}
 
 // A miss is how a host fell short of a rule.
 type miss struct {
@@ -76,7 +53,7 @@ type miss struct {
 	// failed and unknown count the conditions that are false and that cannot be told.
 	failed, unknown int
 	// first is the first failed condition, or else the first unknown one.
-	first *condition
+	first *kind.Condition
 }
 
 func (r *rule) try(host Host) miss {
@@ -84,9 +61,9 @@ func (r *rule) try(host Host) miss {
 	lookedUp := host.Cloud != nil && host.Cloud.LookedUp
 	for i := range r.conditions {
 		c := &r.conditions[i]
-		switch have := c.read(host); {
-		case c.holds(have):
-		case len(have) == 0 && c.origin != fromIdentity && !lookedUp:
+		switch have := c.Read(host); {
+		case c.Holds(have):
+		case len(have) == 0 && c.Origin != kind.FromIdentity && !lookedUp:
 			if m.unknown++; m.first == nil {
 				m.first = c
 			}
@@ -101,7 +78,11 @@ func (r *rule) try(host Host) miss {
 
 // Decide judges a host. It does no I/O.
 func (r Rules) Decide(host Host) Decision {
-	hostKind := kindOf(host.Identity)
+	k, err := kind.Of(host.Identity)
+	if err != nil {
+		return Decision{Reason: err.Error(), Fix: "upgrade the plane, or join the host with a token"}
+	}
+	hostKind := k.Traits()
 	trusted := r.trusts != nil && r.trusts(host.Identity)
 	var nearest miss
 	var distrusting *rule
@@ -127,7 +108,7 @@ func (r Rules) Decide(host Host) Decision {
 	case distrusting != nil:
 		return Decision{
 			Rule:   distrusting.source,
-			Reason: fmt.Sprintf("the plane does not trust %s, so the selectors of %s do not apply", tenantOf(host.Identity), distrusting.source),
+			Reason: fmt.Sprintf("the plane does not trust %s, so the selectors of %s do not apply", k.Tenant(host.Identity), distrusting.source),
 			Fix:    "add it to the plane's identity configuration",
 		}
 	default:
@@ -141,28 +122,26 @@ func (r Rules) explain(m miss, host Host) Decision {
 		return Decision{
 			Rule:      name,
 			Undecided: true,
-			Reason:    fmt.Sprintf("%s needs the host's %s for %s, and the cloud's API has not been asked", name, c.noun, c.field),
-			Fix:       fmt.Sprintf("give the plane access to the %s API, or match only on signed fields", m.rule.kind),
+			Reason:    fmt.Sprintf("%s needs the host's %s for %s, and the cloud's API has not been asked", name, c.Noun, c.Field),
+			Fix:       fmt.Sprintf("give the plane access to the %s API, or match only on signed fields", m.rule.kind.Noun),
 		}
 	}
-	has := "the host has no " + c.noun
-	if have := c.read(host); len(have) > 0 {
-		has = fmt.Sprintf("the host's %s is %s", c.noun, quoted(have))
+	has := "the host has no " + c.Noun
+	if have := c.Read(host); len(have) > 0 {
+		has = fmt.Sprintf("the host's %s is %s", c.Noun, quoted(have))
 	}
 	return Decision{
 		Rule:   name,
-		Reason: fmt.Sprintf("no rule admits the host to group %s; the nearest is %s, where %s does not match: %s", r.group, name, c.field, has),
+		Reason: fmt.Sprintf("no rule admits the host to group %s; the nearest is %s, where %s does not match: %s", r.group, name, c.Field, has),
 		Fix:    "change that rule, or add one that names the host",
 	}
 }
 
-func (r Rules) explainNoRule(hostKind kind) Decision {
+func (r Rules) explainNoRule(hostKind kind.Traits) Decision {
 	switch {
-	case hostKind == kindECS:
-		return Decision{Reason: noECS, Fix: "run the workload on an EC2 instance, or join with a token"}
 	case r.void != nil:
 		return *r.void
-	case hostKind == kindToken:
+	case !hostKind.Attested:
 		return Decision{
 			Rule:   r.external,
 			Reason: r.external + " does not take join tokens",
@@ -170,13 +149,11 @@ func (r Rules) explainNoRule(hostKind kind) Decision {
 		}
 	}
 	fix := "add an OnboardingPolicy to its namespace that names the host; its selector must match the group's own metadata.labels, not those under spec"
-	if r.external != "" && hostKind != kindJWT {
+	if r.external != "" && hostKind.Selectable {
 		fix = "add an entry to spec.identitySelector of " + r.external
 	}
-	return Decision{Reason: fmt.Sprintf("no rule admits %s hosts to group %s", hostKind, r.group), Fix: fix}
+	return Decision{Reason: fmt.Sprintf("no rule admits %s hosts to group %s", hostKind.Noun, r.group), Fix: fix}
 }
-
-const noECS = "ECS tasks cannot join"
 
 // quoted keeps a host's values, which others may have chosen, short and inert.
 func quoted(values []string) string {

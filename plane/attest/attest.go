@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -17,6 +18,7 @@ import (
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 const (
@@ -31,24 +33,11 @@ const (
 	factsLifetime = 10 * time.Second
 )
 
-// Cloud names a cloud.
-type Cloud string
-
-// The clouds whose hosts can be attested.
-const (
-	AWS   Cloud = "aws"
-	GCP   Cloud = "gcp"
-	Azure Cloud = "azure"
-)
-
 // Attestor verifies proofs. It is safe for concurrent use.
 type Attestor struct {
-	config Config
-	aws    *awsAttestor
-	gcp    *gcpAttestor
-	azure  *azureAttestor
-	jwt    *jwtAttestor
-	facts  *memo[lookUpKey, Attested]
+	config    Config
+	verifiers []verifier
+	facts     *memo[lookUpKey, Attested]
 }
 
 type lookUpKey struct{ instance, hint string }
@@ -60,18 +49,18 @@ func New(ctx context.Context, config Config) (*Attestor, error) {
 		return nil, err
 	}
 	client := config.httpClient()
-	a := &Attestor{config: config, gcp: newGCP(ctx, config.GCP, client), facts: newMemo[lookUpKey, Attested](factsLifetime)}
-	var err error
-	if a.aws, err = newAWS(config.AWS, client); err != nil {
+	aws, awsErr := newAWS(config.AWS, client)
+	azure, azureErr := newAzure(config.Azure, client)
+	jwt, jwtErr := newJWT(config.JWT, client)
+	if err := errors.Join(awsErr, azureErr, jwtErr); err != nil {
 		return nil, err
 	}
-	if a.azure, err = newAzure(config.Azure, client); err != nil {
-		return nil, err
-	}
-	if a.jwt, err = newJWT(config.JWT, client); err != nil {
-		return nil, err
-	}
-	return a, nil
+	return &Attestor{config: config, facts: newMemo[lookUpKey, Attested](factsLifetime), verifiers: []verifier{
+		aws,
+		newGCP(ctx, config.GCP, client),
+		azure,
+		jwt,
+	}}, nil
 }
 
 // Verify checks that a proof is genuine, fresh, meant for this plane and from a
@@ -80,16 +69,15 @@ func (a *Attestor) Verify(ctx context.Context, planeName string, digest onboardi
 	if size := proto.Size(evidence); size > maxEvidence {
 		return Attested{}, tooLarge("the proof has %d bytes, and the limit is %d", size, maxEvidence)
 	}
-	now := time.Now()
-	switch kind := evidence.GetKind().(type) {
-	case *onboardingv1.Evidence_Aws:
-		return a.aws.verify(ctx, digest, kind.Aws, now)
-	case *onboardingv1.Evidence_Gcp:
-		return a.gcp.verify(ctx, planeName, digest, kind.Gcp.GetToken(), now)
-	case *onboardingv1.Evidence_Azure:
-		return a.azure.verify(ctx, digest, kind.Azure, now)
-	case *onboardingv1.Evidence_Jwt:
-		return a.jwt.verify(ctx, planeName, kind.Jwt.GetToken(), now)
+	for _, v := range a.verifiers {
+		if !v.takes(evidence) {
+			continue
+		}
+		host, err := v.verify(ctx, proof{planeName, digest, evidence, time.Now()})
+		if err == nil && host.Kind == nil {
+			host.Kind = v.kind()
+		}
+		return host, err
 	}
 	return Attested{}, malformed("the host sent no proof from a cloud or an issuer")
 }
@@ -98,59 +86,58 @@ func (a *Attestor) Verify(ctx context.Context, planeName string, digest onboardi
 // what the API says of it. A host that cannot be looked up is returned as it is.
 // Errors are refusals, and none of them proves that the host is gone.
 func (a *Attestor) LookUp(ctx context.Context, host Attested) (Attested, error) {
-	var lookUp func(context.Context, Attested) (Attested, error)
-	switch id := host.Identity; {
-	case id.AWS != nil && id.AWS.EC2 != nil && a.CanLookUp(AWS):
-		lookUp = a.aws.lookUp
-	case id.GCP != nil && id.GCP.GCE != nil && a.CanLookUp(GCP):
-		lookUp = a.gcp.lookUp
-	case id.Azure != nil && id.Azure.Compute != nil && a.CanLookUp(Azure):
-		lookUp = a.azure.lookUp
-	default:
+	cloud, isCloud := a.verifierOf(host.Identity).(cloudVerifier)
+	if !isCloud || !cloud.setup().LooksUp {
 		return host, nil
 	}
 	if !a.Trusts(host.Identity) {
 		return Attested{}, untrusted("the plane does not trust the account, project or subscription of %s", host.InstanceKey())
 	}
 	found, err := a.facts.get(ctx, lookUpKey{host.InstanceKey(), host.azureHint()}, func(ctx context.Context) (Attested, error) {
-		return lookUp(ctx, host)
+		return cloud.lookUp(ctx, host)
 	})
 	if err != nil {
 		return Attested{}, orUnavailable(err, "", "cannot look the host up")
 	}
-	return Attested{Identity: *found.Identity.DeepCopy(), Cloud: found.Cloud.DeepCopy()}, nil
+	return Attested{Kind: host.Kind, Identity: *found.Identity.DeepCopy(), Cloud: found.Cloud.DeepCopy()}, nil
 }
 
-// CanLookUp reports whether the plane asks the cloud's API. If it does not,
-// only signed facts are known of that cloud's hosts.
-func (a *Attestor) CanLookUp(cloud Cloud) bool {
-	switch cloud {
-	case AWS:
-		return enabled(a.config.AWS.LookUp)
-	case GCP:
-		return enabled(a.config.GCP.LookUp)
-	case Azure:
-		return enabled(a.config.Azure.LookUp)
+// Renew returns what is on record of a host, brought up to date with a fresh proof of the same host. It asks no cloud.
+func (a *Attestor) Renew(stored, proved Attested) Attested {
+	if cloud, isCloud := a.verifierOf(proved.Identity).(cloudVerifier); isCloud {
+		return cloud.renew(Attested{Kind: proved.Kind, Identity: *stored.Identity.DeepCopy(), Cloud: stored.Cloud.DeepCopy()}, proved)
 	}
-	return false
+	return proved
+}
+
+// Clouds says how the plane is set up for each kind of cloud host.
+func (a *Attestor) Clouds() map[kind.Name]kind.Setup {
+	clouds := map[kind.Name]kind.Setup{}
+	for _, v := range a.verifiers {
+		if cloud, isCloud := v.(cloudVerifier); isCloud {
+			clouds[v.kind().Traits().Name] = cloud.setup()
+		}
+	}
+	return clouds
 }
 
 // Trusts reports whether the identity's account, project, subscription or issuer
 // is one that the plane is told to trust. The plane trusts its own join tokens.
-func (a *Attestor) Trusts(id registration.Identity) (trusted bool) {
-	switch {
-	case id.AWS != nil:
-		_, trusted = a.aws.accounts[awsAccountKey{id.AWS.Partition, id.AWS.Account}]
-	case id.GCP != nil:
-		trusted = a.gcp.trusts(id.GCP)
-	case id.Azure != nil:
-		_, trusted = a.azure.subscription(id.Azure.Subscription)
-	case id.JWT != nil:
-		_, trusted = a.jwt.issuers[id.JWT.Issuer]
-	default:
-		trusted = id.JoinToken != nil
+func (a *Attestor) Trusts(id registration.Identity) bool {
+	if v := a.verifierOf(id); v != nil {
+		return v.trusts(id)
 	}
-	return trusted
+	return kind.Token{}.Has(id)
+}
+
+// verifierOf returns nil for a join token, and for an unknown kind.
+func (a *Attestor) verifierOf(id registration.Identity) verifier {
+	for _, v := range a.verifiers {
+		if v.kind().Has(id) {
+			return v
+		}
+	}
+	return nil
 }
 
 // Rebind says when an identity may move to a new key.

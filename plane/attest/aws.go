@@ -21,6 +21,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 var (
@@ -197,7 +198,23 @@ func newAWS(config AWSConfig, client *http.Client) (*awsAttestor, error) {
 	return a, nil
 }
 
-func (a *awsAttestor) verify(ctx context.Context, digest onboardingv1.Digest, evidence *onboardingv1.AWSEvidence, now time.Time) (Attested, error) {
+func (*awsAttestor) kind() kind.Kind { return kind.EC2{} }
+
+func (*awsAttestor) takes(evidence *onboardingv1.Evidence) bool { return evidence.GetAws() != nil }
+
+func (a *awsAttestor) trusts(id registration.Identity) bool {
+	_, trusted := a.accounts[awsAccountKey{id.AWS.Partition, id.AWS.Account}]
+	return trusted
+}
+
+func (a *awsAttestor) setup() kind.Setup {
+	return kind.Setup{Trusted: len(a.config.Accounts) > 0, LooksUp: enabled(a.config.LookUp)}
+}
+
+func (*awsAttestor) renew(stored, _ Attested) Attested { return stored }
+
+func (a *awsAttestor) verify(ctx context.Context, p proof) (Attested, error) {
+	evidence := p.evidence.GetAws()
 	e, err := parseAWSEnvelope(string(evidence.GetDocument()))
 	if err != nil {
 		return Attested{}, err
@@ -220,7 +237,7 @@ func (a *awsAttestor) verify(ctx context.Context, digest onboardingv1.Digest, ev
 		if signed {
 			scope = document.AccountID + "/" + e.region.Name
 		}
-		if err := a.confirmCaller(ctx, a.sts.of(scope), e, digest, evidence, now); err != nil {
+		if err := a.confirmCaller(ctx, a.sts.of(scope), e, p.digest, evidence, p.now); err != nil {
 			return Attested{}, orUnavailable(err, "give the plane a route to STS in "+e.region.Name, "cannot have STS confirm the proof")
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 const (
@@ -163,7 +164,23 @@ func (a *azureAttestor) subscription(id string) (AzureSubscription, bool) {
 	return AzureSubscription{}, false
 }
 
-func (a *azureAttestor) verify(ctx context.Context, digest onboardingv1.Digest, evidence *onboardingv1.AzureEvidence, now time.Time) (Attested, error) {
+func (*azureAttestor) kind() kind.Kind { return kind.Azure{} }
+
+func (*azureAttestor) takes(evidence *onboardingv1.Evidence) bool { return evidence.GetAzure() != nil }
+
+func (a *azureAttestor) trusts(id registration.Identity) bool {
+	_, trusted := a.subscription(id.Azure.Subscription)
+	return trusted
+}
+
+func (a *azureAttestor) setup() kind.Setup {
+	return kind.Setup{Trusted: len(a.config.Subscriptions) > 0, LooksUp: enabled(a.config.LookUp)}
+}
+
+func (*azureAttestor) renew(stored, _ Attested) Attested { return stored }
+
+func (a *azureAttestor) verify(ctx context.Context, p proof) (Attested, error) {
+	evidence, now := p.evidence.GetAzure(), p.now
 	if len(a.config.Subscriptions) == 0 {
 		return Attested{}, untrusted("the plane does not trust this host's Azure subscription")
 	}
@@ -185,7 +202,7 @@ func (a *azureAttestor) verify(ctx context.Context, digest onboardingv1.Digest, 
 	switch subscription, ok := a.subscription(document.SubscriptionID); {
 	case now.Sub(document.CreatedOn) > azureFreshness:
 		return Attested{}, expired("the document was made %s ago", now.Sub(document.CreatedOn).Round(time.Second))
-	case document.Nonce != digest.AzureNonce():
+	case document.Nonce != p.digest.AzureNonce():
 		return Attested{}, replayed("the document was made for another connection")
 	case !ok || !e.signedIn(subscription.Cloud):
 		return Attested{}, untrusted("the plane does not trust Azure subscription %s in the cloud of %s", document.SubscriptionID, document.Signer[0])

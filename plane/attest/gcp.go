@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	josejson "github.com/go-jose/go-jose/v4/json"
@@ -16,6 +15,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 var (
@@ -75,15 +75,25 @@ func newGCP(ctx context.Context, config GCPConfig, client *http.Client) *gcpAtte
 	}
 }
 
-func (g *gcpAttestor) trusts(id *registration.GCPIdentity) bool {
-	return slices.Contains(g.config.Projects, id.ProjectID) || slices.Contains(g.config.Projects, id.ProjectNumber)
+func (*gcpAttestor) kind() kind.Kind { return kind.GCE{} }
+
+func (*gcpAttestor) takes(evidence *onboardingv1.Evidence) bool { return evidence.GetGcp() != nil }
+
+func (g *gcpAttestor) trusts(id registration.Identity) bool {
+	return slices.Contains(g.config.Projects, id.GCP.ProjectID) || slices.Contains(g.config.Projects, id.GCP.ProjectNumber)
 }
 
-func (g *gcpAttestor) verify(ctx context.Context, planeName string, digest onboardingv1.Digest, text string, now time.Time) (Attested, error) {
+func (g *gcpAttestor) setup() kind.Setup {
+	return kind.Setup{Trusted: len(g.config.Projects) > 0, LooksUp: enabled(g.config.LookUp)}
+}
+
+func (*gcpAttestor) renew(stored, _ Attested) Attested { return stored }
+
+func (g *gcpAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	if len(g.config.Projects) == 0 {
 		return Attested{}, untrusted("the plane does not trust this host's Google Cloud project")
 	}
-	token, claims, err := parseToken(text, jose.RS256)
+	token, claims, err := parseToken(p.evidence.GetGcp().GetToken(), jose.RS256)
 	if err != nil {
 		return Attested{}, err
 	}
@@ -91,24 +101,24 @@ func (g *gcpAttestor) verify(ctx context.Context, planeName string, digest onboa
 	if claims.Issuer != g.keys.issuer {
 		return Attested{}, forged("the token was issued by %.100q, not %s", claims.Issuer, g.keys.issuer)
 	}
-	payload, err := g.keys.payload(ctx, token, now)
+	payload, err := g.keys.payload(ctx, token, p.now)
 	if err != nil {
 		return Attested{}, err
 	}
-	if err := checkLifetime(claims, now); err != nil {
+	if err := checkLifetime(claims, p.now); err != nil {
 		return Attested{}, err
 	}
 	switch audience := claims.Audience; {
-	case len(audience) != 1 || !strings.HasPrefix(audience[0], planeName+"/"):
+	case len(audience) != 1 || !strings.HasPrefix(audience[0], p.planeName+"/"):
 		return Attested{}, wrongAudience("the token's audience is %.200q, which is not this plane", strings.Join(audience, ", "))
-	case audience[0] != digest.GCPAudience(planeName):
+	case audience[0] != p.digest.GCPAudience(p.planeName):
 		return Attested{}, replayed("the token was issued for another connection")
 	}
 	id, err := gcpIdentity(payload)
 	if err != nil {
 		return Attested{}, err
 	}
-	if !g.trusts(id) {
+	if !g.trusts(registration.Identity{GCP: id}) {
 		return Attested{}, untrusted("the plane does not trust Google Cloud project %s", id.ProjectID)
 	}
 	return Attested{

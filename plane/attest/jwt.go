@@ -13,7 +13,9 @@ import (
 	josejson "github.com/go-jose/go-jose/v4/json"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 var (
@@ -96,7 +98,17 @@ func newJWT(config JWTConfig, client *http.Client) (*jwtAttestor, error) {
 	return a, nil
 }
 
-func (a *jwtAttestor) verify(ctx context.Context, planeName, text string, now time.Time) (Attested, error) {
+func (*jwtAttestor) kind() kind.Kind { return kind.JWT{} }
+
+func (*jwtAttestor) takes(evidence *onboardingv1.Evidence) bool { return evidence.GetJwt() != nil }
+
+func (a *jwtAttestor) trusts(id registration.Identity) bool {
+	_, trusted := a.issuers[id.JWT.Issuer]
+	return trusted
+}
+
+func (a *jwtAttestor) verify(ctx context.Context, p proof) (Attested, error) {
+	planeName, text, now := p.planeName, p.evidence.GetJwt().GetToken(), p.now
 	token, claims, err := parseToken(text, jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA)
 	if err != nil {
 		return Attested{}, err
@@ -120,7 +132,7 @@ func (a *jwtAttestor) verify(ctx context.Context, planeName, text string, now ti
 		return Attested{}, malformed("the token's sub is not 1 to 255 printable ASCII characters")
 	}
 	id := &registration.JWTIdentity{Issuer: claims.Issuer, Subject: claims.Subject, Attributes: issuer.attributes.attributes(payload)}
-	return Attested{Identity: registration.Identity{JWT: id}, issuerName: issuer.shortName}, nil
+	return Attested{Identity: registration.Identity{JWT: id}, Kind: kind.JWT{ShortName: issuer.shortName}}, nil
 }
 
 // parseToken reads a JWT. Its claims may be believed once a key set has

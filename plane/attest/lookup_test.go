@@ -78,7 +78,7 @@ cloud:
 			// A re-check has only what the enrollment stored.
 			instance.Update(func(vm *cloudmock.VM) { vm.Disk = "78" })
 			time.Sleep(time.Minute)
-			again, err := w.LookUp(t.Context(), attest.Attested{Identity: host.Identity, Cloud: host.Cloud})
+			again, err := w.LookUp(t.Context(), attest.Attested{Kind: host.Kind, Identity: host.Identity, Cloud: host.Cloud})
 			if err != nil || again.Cloud.BootDisk != "78" || again.InstanceKey() != host.InstanceKey() {
 				t.Errorf("after a re-image: %+v, %v", again.Cloud, err)
 			}

@@ -12,6 +12,7 @@ import (
 	"mesh.internal/onboarding/plane/admit"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -55,9 +56,13 @@ func (e *Enroller) Authorize(ctx context.Context, enrollment *onboarding.Enrollm
 
 func authorize(f facts) (a Authorization) {
 	spec := &f.enrollment.Spec
+	_, unknown := kind.Of(spec.Identity)
 	switch {
 	case spec.Evicted:
 		return Authorization{Link: Barred(f.enrollment), Stream: Barred(f.enrollment)}
+	case unknown != nil:
+		refusal := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNTRUSTED_SOURCE, "upgrade the plane to the version that enrolled the host", "%v", unknown)
+		return Authorization{Link: refusal, Stream: refusal, Objection: refusal}
 	case !f.trusted:
 		untrusted := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNTRUSTED_SOURCE, "if that is a mistake, put it back in the plane's identity configuration",
 			"the plane no longer trusts this host's account, project, subscription or issuer")
@@ -79,7 +84,7 @@ func authorize(f facts) (a Authorization) {
 	switch {
 	case spec.Dismissed:
 		a.Stream = Barred(f.enrollment)
-	case a.Stream == nil && spec.Identity.JoinToken == nil && !f.registered && spec.AbsentSince != nil && f.now.Sub(spec.AbsentSince.Time) > proofLasts:
+	case a.Stream == nil && kind.TraitsOf(spec.Identity).Attested && !f.registered && spec.AbsentSince != nil && f.now.Sub(spec.AbsentSince.Time) > proofLasts:
 		a.Stream = onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "see why its link fails; the agent keeps retrying",
 			"the host has had no link for over %s, so nothing vouches for its key", proofLasts)
 	}

@@ -26,6 +26,7 @@ func TestWhatAnEnrolledHostMayDo(t *testing.T) {
 		"in good order":            {func(*facts) {}, "- - -"},
 		"evicted":                  {func(f *facts) { f.enrollment.Spec.Evicted = true }, "EVICTED EVICTED -"},
 		"no longer trusted":        {func(f *facts) { f.trusted = false }, "UNTRUSTED_SOURCE UNTRUSTED_SOURCE UNTRUSTED_SOURCE"},
+		"of an unknown kind":       {func(f *facts) { f.enrollment.Spec.Identity.GCP = nil }, "UNTRUSTED_SOURCE UNTRUSTED_SOURCE UNTRUSTED_SOURCE"},
 		"with no group":            {func(f *facts) { f.decision = nil }, "GROUP_MISSING - -"},
 		"in its grace period":      {func(f *facts) { f.decision.Admitted = false }, "- - NOT_ADMITTED"},
 		"out of policy and absent": {func(f *facts) { f.decision.Admitted, f.registered = false, false }, "NOT_ADMITTED NOT_ADMITTED NOT_ADMITTED"},
@@ -35,10 +36,11 @@ func TestWhatAnEnrolledHostMayDo(t *testing.T) {
 		"long without a proof":     {longGone, "- UNAVAILABLE -"},
 		"whose key is its proof": {func(f *facts) {
 			longGone(f)
-			f.enrollment.Spec.Identity.JoinToken = new(registration.JoinTokenIdentity)
+			f.enrollment.Spec.Identity = registration.Identity{JoinToken: new(registration.JoinTokenIdentity)}
 		}, "- - -"},
 	} {
 		f := facts{enrollment: new(onboarding.Enrollment), trusted: true, registered: true, decision: &admit.Decision{Admitted: true}, now: now}
+		f.enrollment.Spec.Identity.GCP = new(registration.GCPIdentity)
 		test.change(&f)
 		a := authorize(f)
 		got := fmt.Sprint(a.Link.GetReason(), a.Stream.GetReason(), a.Objection.GetReason())

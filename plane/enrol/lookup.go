@@ -88,22 +88,6 @@ func inGroup(enrollment *onboarding.Enrollment, group types.NamespacedName) bool
 	return enrollment.Spec.Namespace == group.Namespace && enrollment.Spec.Group == group.Name
 }
 
-// Kind is the short name of what vouches for an identity.
-func Kind(identity registration.Identity) string {
-	switch {
-	case identity.AWS != nil:
-		return "aws"
-	case identity.GCP != nil:
-		return "gcp"
-	case identity.Azure != nil:
-		return "azure"
-	case identity.JWT != nil:
-		return "jwt"
-	default:
-		return "token"
-	}
-}
-
 // TokenOf returns the id of the join token with which a host enrolled, if it had one.
 func TokenOf(identity registration.Identity) string {
 	return ptr.Deref(identity.JoinToken, registration.JoinTokenIdentity{}).Token

@@ -27,17 +27,14 @@ func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollme
 	if err != nil {
 		return nil, err
 	}
-	enrollment, found, err := e.read(ctx, enrollmentName(Kind(host.Identity)+"-"+naming.Hash([]byte(host.InstanceKey()), 32), join))
+	enrollment, found, err := e.read(ctx, enrollmentName(string(host.Kind.Traits().Name)+"-"+naming.Hash([]byte(host.InstanceKey()), 32), join))
 	if err != nil {
 		return nil, err
 	}
 	spec := &enrollment.Spec
 	sameKey := bytes.Equal(spec.PublicKey, join.Key)
 	if found && (spec.Evicted || sameKey && inGroup(enrollment, join.Group)) {
-		changed := host.Identity.JWT != nil && !equality.Semantic.DeepEqual(host.Identity, spec.Identity)
-		if changed {
-			spec.Identity = host.Identity
-		}
+		changed := record(spec, e.Attestor.Renew(attest.Attested{Identity: spec.Identity, Cloud: spec.Cloud}, host))
 		resumed, err := e.resume(ctx, enrollment, join, changed)
 		// The facts on record may be what keeps the host out.
 		if reason := onboardingv1.RefusalOf(err).GetReason(); (reason == onboardingv1.Refusal_REASON_NOT_ADMITTED || reason == onboardingv1.Refusal_REASON_ADMISSION_ENDED) &&
@@ -59,7 +56,7 @@ func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollme
 	if found && !sameKey && !mayRebind(e.Attestor.Rebind(), spec, looked.Cloud, time.Now()) {
 		return nil, e.report(group, name, keyMismatch("if the host lost its state, run `onboarding-plane forget "+spec.Namespace+"/"+spec.Host+"`"))
 	}
-	spec.Identity, spec.Cloud = looked.Identity, looked.Cloud
+	spec.Identity, spec.Cloud, spec.Ephemeral = looked.Identity, looked.Cloud, host.Kind.Traits().Ephemeral
 	rule, err := e.admit(ctx, group, spec)
 	if err = cmp.Or(err, e.checkMachine(ctx, enrollment, join)); err != nil {
 		return nil, e.report(group, name, err)
@@ -97,8 +94,11 @@ func (e *Enroller) Recheck(ctx context.Context, name string, interval time.Durat
 		case <-time.After(pause):
 		}
 		enrollment := new(onboarding.Enrollment)
-		if e.Cluster.Get(ctx, client.ObjectKey{Namespace: e.Namespace, Name: name}, enrollment) == nil {
-			e.refresh(ctx, enrollment, attest.Attested{Identity: enrollment.Spec.Identity, Cloud: enrollment.Spec.Cloud.DeepCopy()})
+		if e.Cluster.Get(ctx, client.ObjectKey{Namespace: e.Namespace, Name: name}, enrollment) != nil {
+			continue
+		}
+		if host, err := attest.Recall(&enrollment.Spec); err == nil {
+			e.refresh(ctx, enrollment, host)
 		}
 	}
 }
@@ -111,11 +111,12 @@ func (e *Enroller) refresh(ctx context.Context, enrollment *onboarding.Enrollmen
 		e.Log.Debug("cannot look a host up again", "host", enrollment.Spec.Host, "error", err)
 		return false
 	}
-	spec := &enrollment.Spec
-	if looked.Cloud == nil || !looked.Cloud.LookedUp ||
-		equality.Semantic.DeepEqual(looked.Cloud, spec.Cloud) && equality.Semantic.DeepEqual(looked.Identity, spec.Identity) {
-		return false
-	}
-	spec.Identity, spec.Cloud = looked.Identity, looked.Cloud
-	return e.store(ctx, enrollment) == nil
+	return looked.Cloud != nil && looked.Cloud.LookedUp && record(&enrollment.Spec, looked) && e.store(ctx, enrollment) == nil
+}
+
+// record puts what is known of a host in its enrollment, and reports whether that is new.
+func record(spec *onboarding.EnrollmentSpec, host attest.Attested) bool {
+	same := equality.Semantic.DeepEqual(host.Cloud, spec.Cloud) && equality.Semantic.DeepEqual(host.Identity, spec.Identity)
+	spec.Identity, spec.Cloud = host.Identity, host.Cloud
+	return !same
 }

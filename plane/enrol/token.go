@@ -8,7 +8,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
 	"mesh.internal/onboarding/plane/enrol/token"
-	"mesh.internal/onboarding/plane/kube/naming"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 // byToken serves a host whose key is its whole identity. Only its first join spends a token.
@@ -33,13 +33,13 @@ func (e *Enroller) byToken(ctx context.Context, join Join) (*onboarding.Enrollme
 		return nil, unusable
 	}
 	// The host has shown the secret, so it may learn more. Nothing is spent until all else is in order.
-	name := naming.Join(join.Group.Name, "token", cmp.Or(naming.Clean(evidence.GetHostname(), 40), "host"), key[:6])
+	identity := registration.Identity{JoinToken: &registration.JoinTokenIdentity{Token: evidence.GetId(), Key: key}}
+	name := kind.Token{Hostname: evidence.GetHostname()}.HostName(join.Group.Name, identity)
 	group, err := e.group(ctx, join.Group)
 	if err != nil {
 		return nil, cmp.Or(unusable, err)
 	}
-	enrollment.Spec.Identity = registration.Identity{JoinToken: &registration.JoinTokenIdentity{Token: evidence.GetId(), Key: key}}
-	enrollment.Spec.Ephemeral = ephemeral
+	enrollment.Spec.Identity, enrollment.Spec.Ephemeral = identity, ephemeral
 	rule, err := e.admit(ctx, group, &enrollment.Spec)
 	if err = cmp.Or(unusable, err, e.checkMachine(ctx, enrollment, join)); err == nil {
 		err = e.Ledger.Spend(ctx, use)

@@ -25,6 +25,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/externalworkload"
 	"mesh.internal/onboarding/plane/crd/policy"
 	"mesh.internal/onboarding/plane/crd/registration"
+	identitykind "mesh.internal/onboarding/plane/kind"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/replica"
 )
@@ -141,7 +142,7 @@ func (s site) expectAbsent(key client.ObjectKey, kinds ...kind) {
 
 func admission() admit.Options {
 	cloud := admit.Cloud{Trusted: true, LooksUp: true}
-	return admit.Options{Trusts: func(registration.Identity) bool { return true }, AWS: cloud, GCP: cloud}
+	return admit.Options{Trusts: func(registration.Identity) bool { return true }, Clouds: map[identitykind.Name]admit.Cloud{"aws": cloud, "gcp": cloud, "azure": {}}}
 }
 
 // runPlane runs the controllers as the cluster "home" until stop is called.

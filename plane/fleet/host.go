@@ -14,6 +14,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
 	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/kind"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -120,7 +121,7 @@ func shownEnrollment(host metav1.Object, group string, identity registration.Ide
 func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAutoRegistration, absent *onboarding.AbsentHost) Host {
 	spec := enrollment.Spec
 	h := Host{
-		Namespace: spec.Namespace, Name: spec.Host, Group: spec.Group, State: Absent, Identity: enrol.Kind(spec.Identity),
+		Namespace: spec.Namespace, Name: spec.Host, Group: spec.Group, State: Absent, Identity: string(kind.TraitsOf(spec.Identity).Name),
 		Enrolled: enrollment.CreationTimestamp.UTC(), MeshRoots: []string{}, PlaneRoots: []string{}, Warnings: []string{},
 		Labels: map[string]string{}, Workload: spec.Workload, HostPorts: map[string]int32{}, Token: enrol.TokenOf(spec.Identity), enrollment: enrollment, record: record,
 	}

@@ -13,6 +13,7 @@ import (
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 const housekeepers = 16
@@ -33,7 +34,7 @@ func (r Retention) forgets(spec *onboarding.EnrollmentSpec, now time.Time) bool 
 	keepFor := r.AttestedHosts
 	if spec.Ephemeral {
 		keepFor = r.EphemeralHosts
-	} else if spec.Identity.JoinToken != nil {
+	} else if !kind.TraitsOf(spec.Identity).Attested {
 		keepFor = r.TokenHosts
 	}
 	return keepFor > 0 && !spec.Evicted && !spec.Cordoned && !spec.CordonQueued && now.Sub(spec.AbsentSince.Time) >= keepFor

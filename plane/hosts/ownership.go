@@ -7,6 +7,7 @@ import (
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 const copyFix = "if this machine is a copy of another, remove its state directory and join it afresh; images must not hold a joined agent"
@@ -53,7 +54,7 @@ func (v *View) checkOwnership() *onboardingv1.Refusal {
 // isCopy reports whether a link comes from another machine than the one that is registered.
 func isCopy(hello *onboardingv1.Hello, record *registration.WorkloadAutoRegistration) bool {
 	// A cloud's proof already ties the key to one machine.
-	portable := record.Spec.Identity.JoinToken != nil || record.Spec.Identity.JWT != nil
+	portable := kind.TraitsOf(record.Spec.Identity).Portable
 	registered, linked := record.Status.Machine, hello.GetMachine()
 	return portable && registered != "" && linked != "" && registered != linked
 }

@@ -14,6 +14,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/hosts"
+	"mesh.internal/onboarding/plane/kind"
 	"mesh.internal/onboarding/plane/link/listener"
 )
 
@@ -57,7 +58,7 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 	}
 	s.logged.Remove(from.logKey())
 	s.Log.Info("admitted a host", "audit", "admit", "group", from.group(), "host", enrollment.Spec.Host, "source", from.source)
-	s.Metrics.Admissions.WithLabelValues(enrol.Kind(enrollment.Spec.Identity)).Inc()
+	s.Metrics.Admissions.WithLabelValues(string(kind.TraitsOf(enrollment.Spec.Identity).Name)).Inc()
 	s.Metrics.Links.Inc()
 	defer s.Metrics.Links.Dec()
 	if enrollment.Spec.Cloud != nil {
