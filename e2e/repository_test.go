@@ -20,7 +20,7 @@ func blockOf(t *testing.T, page, text string) string {
 	t.Helper()
 	content, err := os.ReadFile("../docs/" + page)
 	programs.Check(t, err)
-	for _, match := range regexp.MustCompile("(?s)```(?:sh|yaml)\n(.*?)```").FindAllStringSubmatch(string(content), -1) {
+	for _, match := range regexp.MustCompile("(?s)```(?:sh|yaml|hcl)\n(.*?)```").FindAllStringSubmatch(string(content), -1) {
 		if strings.Contains(match[1], text) {
 			return match[1]
 		}

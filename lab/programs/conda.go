@@ -3,6 +3,8 @@ package programs
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -19,8 +21,25 @@ func condaPackage(name string) (spec string, ok bool) {
 		return "kubernetes-node=1.34", true
 	case "helm":
 		return "kubernetes-helm", true
+	case "tofu":
+		return "opentofu=1.11", true
 	}
 	return "", false
+}
+
+// TerraformProvider returns the directory of one of HashiCorp's providers, which holds VERSION/OS_ARCH/ as in a mirror.
+func TerraformProvider(ctx context.Context, name string, major int) (string, error) {
+	program := "terraform-provider-" + name
+	inBin, err := fetch(ctx, program, fmt.Sprintf("%s=%d", program, major))
+	if err != nil {
+		return "", err
+	}
+	prefix := filepath.Dir(filepath.Dir(inBin))
+	found, _ := fs.Glob(os.DirFS(prefix), "plugins/*/hashicorp/"+name)
+	if len(found) != 1 {
+		return "", fmt.Errorf("%s does not hold %s; delete it, and the lab fetches it again", prefix, program)
+	}
+	return filepath.Join(prefix, found[0]), nil
 }
 
 // fetch installs a package in the cache. None of these programs depends on
