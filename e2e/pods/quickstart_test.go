@@ -1,10 +1,6 @@
 package pods
 
 import (
-	"os"
-	"path/filepath"
-	"regexp"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -14,44 +10,22 @@ import (
 
 // TestQuickStart runs every command of the page, in order and as written, and does what its prose asks for.
 func TestQuickStart(t *testing.T) {
-	m := sharedCluster(t).MeshIn(t, "shop")
-	m.RemovePlaneAtEnd()
-	text, err := os.ReadFile("../../docs/quick-start.md")
-	m.Check(err)
-	page, dir := string(text), m.Group.Dir
-
-	// One file carries the shell's variables from block to block. The lab differs from the page in
-	// two ways: it builds for one architecture, and its registry has a private root.
-	session := filepath.Join(dir, "session")
-	m.Check(os.WriteFile(session, []byte("export ARCHES="+runtime.GOARCH+" DIST="+dir+"/dist"), 0o600))
-	onWorkstation := func(block string) (stdout, stderr string) {
-		t.Helper()
-		cmd := m.Shell(t.Context(), `helm() { command helm "$@" `+m.Current.RegistryRootValues+"; }\n"+
-			"cd ../..; . "+session+"\n"+block+"\nexport -p >"+session)
-		var out, complaint strings.Builder
-		cmd.Stdout, cmd.Stderr = &out, &complaint
-		if err := cmd.Run(); err != nil {
-			t.Fatalf("%s\n%v\n%s%s", block, err, &out, &complaint)
-		}
-		return out.String(), complaint.String()
-	}
-
+	r := newReader(t, "docs/quick-start.md", "# Quick start")
 	var pasted, fromUserData *podcluster.Workload
 	var shown strings.Builder
-	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(page, -1) {
-		block := match[1]
+	for _, block := range r.blocks() {
 		if strings.Contains(block, "# on the VM") {
 			shown.WriteString(pasted.Run(block))
 			continue
 		}
-		stdout, stderr := onWorkstation(block)
+		stdout, stderr := r.run(block)
 		shown.WriteString(stdout)
 		switch {
 		case strings.Contains(block, "token create"):
-			pasted = m.BootHost("pasted", "")
-			pasted.Run(m.PastedLine(stderr))
+			pasted = r.BootHost("pasted", "")
+			pasted.Run(r.PastedLine(stderr))
 		case strings.Contains(block, "cloud-init"):
-			fromUserData = m.BootHost("from-user-data", stdout)
+			fromUserData = r.BootHost("from-user-data", stdout)
 			fromUserData.Await("onboarding-agent wait --timeout 1m")
 		}
 	}
@@ -63,22 +37,7 @@ func TestQuickStart(t *testing.T) {
 			t.Errorf("the page's commands did not show %q:\n%s", want, &shown)
 		}
 	}
-
-	promised := regexp.MustCompile("reach the VM at `(.*?)`").FindStringSubmatch(page)
-	if promised == nil {
-		t.Fatal("the page no longer says where pods reach the VM")
-	}
-	m.Protect()
-	m.AddPod("web", "")
-	pod := m.Pod("web")
-	for _, vm := range []*podcluster.Workload{pasted, fromUserData} {
-		if call := pod.AwaitCall(promised[1], vm.Name); call.ClientID != m.Identity("web") || call.ServerID != m.Identity("ledger") {
-			t.Errorf("the pod's call was %+v", call)
-		}
-		if call := vm.AwaitCall(m.Address("web", podcluster.HTTPPort), "web"); call.ClientID != m.Identity("ledger") || call.ServerID != m.Identity("web") {
-			t.Errorf("the call of %s was %+v", vm.Name, call)
-		}
-	}
+	r.expectTraffic(pasted, fromUserData)
 }
 
 func TestIstioValidatesWhatIsApplied(t *testing.T) {
