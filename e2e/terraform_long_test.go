@@ -120,9 +120,11 @@ func TestLongTerraformModulesAdmitOnlyTheirOwnInstances(t *testing.T) {
 			m.Apply(group("ledger"))
 			plane := m.StartPlane(lab.PlaneOptions{Flags: []string{"--identity-config", clouds.ConfigFile()}})
 			policy := project.test(module, map[string]string{"user_data": plane.Run("cloud-init", m.Namespace+"/ledger") + "\n"})
-			m.Apply(policy)
 
+			// The instances boot before anybody can apply the output.
 			member := startOnCloud(m, plane, "ledger", clouds.Launch(c.member))
+			member.Await("to be refused", func(s lab.Status) bool { return s.Link.Reason != "" })
+			m.Apply(policy)
 			member.AwaitServing()
 			awaitBarred(startOnCloud(m, plane, "ledger", clouds.Launch(c.stranger)), c.strangerLacks+" does not match")
 
