@@ -16,11 +16,14 @@ contents:
   - {src: systemd/*.service, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
   - {src: systemd/*.socket, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
   - {src: ../onboarding-ports.service, dst: /usr/lib/systemd/system/sysinit.target.wants/onboarding-ports.service, type: symlink}
+  - {src: ../onboarding-updater.service, dst: /usr/lib/systemd/system/multi-user.target.wants/onboarding-updater.service, type: symlink}
   - {dst: /usr/lib/systemd/system/nftables.service.d, type: dir, file_info: {mode: 0755}}
   - {src: systemd/nftables-drop-in.conf, dst: /usr/lib/systemd/system/nftables.service.d/onboarding-agent.conf, file_info: {mode: 0644}}
   - {dst: /etc/onboarding-agent, type: dir, file_info: {mode: 0755}}
   - {dst: /usr/share/onboarding-agent, type: dir, file_info: {mode: 0755}}
   - {src: packaging/agent.config.yaml, dst: /usr/share/onboarding-agent/agent.config.yaml, file_info: {mode: 0644}}
+  - {src: "${STAGE}/package", dst: /usr/share/onboarding-agent/package, expand: true, file_info: {mode: 0644}}
+  - {src: "${STAGE}/release-key.asc", dst: /usr/share/onboarding-agent/release-key.asc, expand: true, file_info: {mode: 0644}}
   - {src: "${STAGE}/onboarding-agent.8.gz", dst: /usr/share/man/man8/onboarding-agent.8.gz, expand: true, file_info: {mode: 0644}}
   - {src: "${STAGE}/bash", dst: /usr/share/bash-completion/completions/onboarding-agent, expand: true, file_info: {mode: 0644}}
   - {src: "${STAGE}/fish", dst: /usr/share/fish/vendor_completions.d/onboarding-agent.fish, expand: true, file_info: {mode: 0644}}

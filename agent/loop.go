@@ -14,6 +14,9 @@ import (
 	"mesh.internal/onboarding/agent/host"
 	"mesh.internal/onboarding/agent/service"
 	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/agent/update"
+	"mesh.internal/onboarding/api/agentpackage"
+	"mesh.internal/onboarding/sidecar/systemd"
 )
 
 // daemon is what outlasts a reload.
@@ -37,9 +40,13 @@ type order struct {
 func newDaemon(options Options) *daemon {
 	_, metricsPort, _ := net.SplitHostPort(options.MetricsListen)
 	ownPort, _ := strconv.ParseUint(metricsPort, 10, 16)
+	var installed agentpackage.Name
+	if systemd.InAgentUnit() {
+		installed = update.System("/").Installed()
+	}
 	return &daemon{orders: make(chan order), journals: journals{}, options: host.Options{
 		Version: options.Version, Dir: options.Dir, Sources: options.Sources, Address: options.Address, Log: options.Log,
-		Systemd: options.Systemd, OwnPort: uint16(ownPort), Inspect: options.Inspect,
+		Systemd: options.Systemd, OwnPort: uint16(ownPort), Inspect: options.Inspect, Package: installed,
 	}}
 }
 

@@ -5,7 +5,8 @@
 #
 # VERSION is what `git describe` prints. NFPM names nfpm. NATIVE names an agent
 # that runs on this machine, to print the man page and the completions. RPM_SIGNING_KEY
-# may name a secret key, whose signature then makes each rpm differ.
+# may name a secret key, whose signature then makes each rpm differ. RELEASE_KEY
+# may name the public key by which a host is to verify later updates.
 set -eu
 binary=$(realpath "$1") out=$(realpath "$4") native=$(realpath "${NATIVE:-$1}")
 cd "$(dirname "$0")/.."
@@ -27,6 +28,9 @@ gzip -9n "$STAGE/onboarding-agent.8"
 for shell in bash fish zsh; do
 	"$native" completion $shell >"$STAGE/$shell"
 done
+cat "${RELEASE_KEY:-/dev/null}" >"$STAGE/release-key.asc"
 for format in deb rpm; do
-	"${NFPM:-nfpm}" package --packager $format --target "$out/onboarding-agent_${version}_$ARCH.$format"
+	name=onboarding-agent_${version}_$ARCH.$format
+	echo "$name" >"$STAGE/package"
+	"${NFPM:-nfpm}" package --packager $format --target "$out/$name"
 done

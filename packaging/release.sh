@@ -31,11 +31,11 @@ gpg --batch --quiet --import "$key" && echo test | gpg --batch --pinentry-mode e
 # The fourth field is the algorithm, and 1 is RSA.
 [ "$(gpg --list-keys --with-colons | grep '^pub' | cut -d: -f4)" = 1 ] || fail "$key must hold one key, of type RSA, since rpm on RHEL 8 reads no other"
 gpg --batch --armor --export-secret-keys >"$GNUPGHOME/rpm.asc"
+gpg --batch --armor --export >"$work/public.asc"
 
 # An earlier release stays until this one is whole.
 out=$work/release
-RPM_SIGNING_KEY=$GNUPGHOME/rpm.asc $MAKE --no-print-directory packages DIST="$out/repository" VERSION="$tag"
-rm "$out/repository/SHA256SUMS"
+RPM_SIGNING_KEY=$GNUPGHOME/rpm.asc RELEASE_KEY=$work/public.asc $MAKE --no-print-directory packages DIST="$out/repository" VERSION="$tag"
 packaging/repository.sh "$out/repository"
 cp "$out"/repository/onboarding-agent* "$out"
 

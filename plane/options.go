@@ -57,7 +57,9 @@ type Options struct {
 
 	// PackageDir holds the agent's own packages.
 	PackageDir string
-	Sidecars   packages.Sources
+	// AgentReleaseDir holds more releases of the agent, for agent rollouts.
+	AgentReleaseDir string
+	Sidecars        packages.Sources
 }
 
 func (o Options) serves(namespace string) bool {

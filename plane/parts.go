@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"os"
 
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -47,6 +48,7 @@ type parts struct {
 	attestor  *attest.Attestor
 	source    *boot.Source
 	sidecars  *packages.Repository
+	agents    *packages.Agents
 	enroller  *enrol.Enroller
 	hosts     *hosts.Hosts
 	live      client.Client
@@ -78,6 +80,9 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 	if p.sidecars, err = packages.New(options.Sidecars, p.cluster, options.Namespace, p.source, log); err != nil {
 		return nil, err
 	}
+	if p.agents, err = packages.NewAgents(options.PackageDir, options.AgentReleaseDir, log); err != nil {
+		return nil, err
+	}
 	if p.authority, err = authority.Open(ctx, live, authority.Options{
 		Namespace: p.Namespace, Endpoint: p.Endpoint, Names: p.names(), TLS: p.TLS, PropagationDelay: p.Boot.PropagationDelay,
 	}); err != nil {
@@ -100,7 +105,7 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 	p.hosts = hosts.New(hosts.Options{
 		Cluster: p.cluster, Namespace: p.Namespace, Serves: p.serves, Replica: p.self, Authorize: p.enroller.Authorize, Source: p.source,
 		Minter: boot.NewMinter(p.cluster, p.MeshTokenTTL), Packages: p.sidecars.Find, Timing: p.Timing, Retention: p.Retention, AskRanges: p.AskRanges,
-		Events: events, Metrics: p.metrics, Log: log,
+		AgentReleases: p.agents.Find, Events: events, Metrics: p.metrics, Log: log,
 	})
 	return p, nil
 }
@@ -139,6 +144,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 		follow(func(ctx context.Context) { p.authority.Follow(ctx, p.cluster, p.self.Leading, p.log) }),
 		follow(func(ctx context.Context) { p.source.FollowBundles(ctx, func() { p.hosts.Revisit(ctx) }) }),
 		follow(func(ctx context.Context) { p.sidecars.Run(ctx, func() { p.hosts.Revisit(ctx) }) }),
+		follow(func(ctx context.Context) { p.agents.Run(ctx, func() { p.hosts.Revisit(ctx) }) }),
 	)
 }
 
@@ -157,9 +163,16 @@ func (p *parts) linkServer(ctx context.Context) (*link.Server, error) {
 	}
 	return link.NewServer(link.Options{
 		Names: p.names(), TrustBundle: p.authority.TrustBundle, Timing: p.Timing, CloudRecheck: p.CloudRecheck,
-		Replica: p.self, Hosts: p.hosts, Router: router, OpenPackage: p.sidecars.Open, Metrics: p.metrics, Log: p.log,
+		Replica: p.self, Hosts: p.hosts, Router: router, OpenPackage: p.openPackage, Metrics: p.metrics, Log: p.log,
 		Enroller: p.enroller, Cluster: p.cluster,
 	}), nil
+}
+
+func (p *parts) openPackage(ctx context.Context, sha256 string) (*os.File, error) {
+	if file, err := p.agents.Open(sha256); !errors.Is(err, packages.ErrNotFound) {
+		return file, err
+	}
+	return p.sidecars.Open(ctx, sha256)
 }
 
 func (p *parts) installHandler(ctx context.Context) http.Handler {

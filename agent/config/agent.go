@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"mesh.internal/onboarding/api/agentpackage"
 	"mesh.internal/onboarding/sidecar/capture"
 )
 
@@ -23,6 +24,7 @@ type Agent struct {
 	Sidecar    Sidecar       `json:"sidecar"`
 	Probe      Probe         `json:"probe"`
 	Inspection Inspection    `json:"inspection"`
+	Updates    Updates       `json:"updates,omitzero"`
 	Capture    Capture       `json:"capture,omitzero"`
 	DNS        DNS           `json:"dns"`
 	Entry      Entry         `json:"entry,omitzero"`
@@ -83,6 +85,14 @@ type Probe struct {
 // Inspection says whether operators may read the host's logs, Envoy's configuration and doctor's report from the cluster.
 type Inspection struct {
 	Enabled bool `json:"enabled"`
+}
+
+// Updates says whether an AgentRollout may replace the agent, and with which versions.
+type Updates struct {
+	// Enabled is nil if the owner has not chosen.
+	Enabled *bool `json:"enabled,omitempty"`
+	// MinimumVersion takes the place of the version that the host first installed, as the lowest that it accepts.
+	MinimumVersion string `json:"minimumVersion,omitempty"`
 }
 
 // Capture holds the host's own settings for transparent capture.
@@ -181,6 +191,8 @@ func parseAgent(origin, text string) (Agent, error) {
 		d.require(dnsName.MatchString(domain), index("dns.extraDomains", i), quote(domain)+" is not a domain; write one in lower case with no wildcard, such as mesh.example.com")
 	}
 	a.Entry.check(d)
+	minimum := a.Updates.MinimumVersion
+	d.require(minimum == "" || agentpackage.ValidVersion(minimum), "updates.minimumVersion", quote(minimum)+" is not a version; write one such as 1.2.3")
 	return a, d.err
 }
 

@@ -75,6 +75,11 @@ func Load(sources Sources) (Config, error) {
 	return config, err
 }
 
+// ReadFile parses one more of the owner's files, within the same limit and however an editor saved it.
+func ReadFile[T any](path string, parse func(path, text string) (T, error)) (T, error) {
+	return load(input{file: path}, parse)
+}
+
 // input is one text and the places it can come from.
 type input struct {
 	file, defaultFile string

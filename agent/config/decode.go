@@ -94,7 +94,7 @@ func (d *document) decodeStruct(node *yaml.Node, path string, target reflect.Val
 		field := target.Field(i)
 		at := strings.TrimPrefix(path+"."+names[i], ".")
 		// As in protobuf's JSON, null is unset. But a bare `none:` chooses that branch.
-		if isNull(value) && (value.Value != "" || field.Kind() != reflect.Pointer) {
+		if isNull(value) && (value.Value != "" || field.Kind() != reflect.Pointer || field.Type().Elem().Kind() != reflect.Struct) {
 			d.noteBlank(pair[0].Line, at, field)
 			continue
 		}

@@ -27,9 +27,23 @@ type Status struct {
 	Sidecar       Sidecar    `json:"sidecar"`
 	Warnings      []string   `json:"warnings"`
 	Checks        check.List `json:"checks"`
+	// Cordoned says that the entry is withdrawn by a cordon, whether the host's own or an operator's.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// Update is only in the status of the host.
+	Update Update `json:"update,omitzero"`
 	// Workload is set in the status of one of a host's several workloads. The host's own status then sums up Workloads.
 	Workload  *Workload `json:"workload,omitempty"`
 	Workloads []Status  `json:"workloads,omitempty"`
+}
+
+// Update is the state of the agent's own updates.
+type Update struct {
+	// Package is the file name of the package that the running agent came from.
+	Package string `json:"package,omitempty"`
+	Enabled bool   `json:"enabled"`
+	OnTrial bool   `json:"onTrial,omitempty"`
+	// Note says how far an update has got, or why it has stopped.
+	Note string `json:"note,omitempty"`
 }
 
 // Link is the state of the link.

@@ -18,6 +18,7 @@ import (
 	"mesh.internal/onboarding/agent/link"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/api/agentpackage"
 	"mesh.internal/onboarding/sidecar/versions"
 )
 
@@ -27,6 +28,8 @@ const recheckInterval = time.Second
 // Options are what the command line decides.
 type Options struct {
 	Version string
+	// Package is the one that installed this agent. It is the zero value for an agent that cannot be updated.
+	Package agentpackage.Name
 	Dir     state.Dir
 	Sources config.Sources
 	// Address overrides the host's own, if it is valid.
@@ -56,6 +59,7 @@ type Host struct {
 	routing routingState
 	saved   savedHost
 	exit    hostExit
+	update  updateState
 
 	// reloadErr says why the configuration on disk is not the one in use.
 	reloadErr error
@@ -68,6 +72,7 @@ func New(ctx context.Context, loop *task.Loop, options Options, setup Setup) (*H
 	h := &Host{
 		options: options, setup: setup, loop: loop, tasks: loop.NewSet(), identity: setup.Identity, reloadErr: setup.ignored,
 		versions: versions.NewStore(options.Dir.Versions()), saved: savedHost{identity: setup.Identity}, rechecked: time.Now(),
+		update: newUpdateState(options, setup),
 	}
 	if h.setup.Blocked == nil {
 		if err := h.openIdentity(); err != nil {
@@ -100,6 +105,7 @@ func (h *Host) Turn(ctx context.Context) {
 		h.watchDisk()
 		h.watchMachine()
 		h.prunePackages()
+		h.keepUpdate()
 	}
 	h.keepRouting()
 	h.finishLeaving()

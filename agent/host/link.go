@@ -140,7 +140,7 @@ func (m *member) lose(failure *link.Failure) {
 func (m *member) welcome(welcome *onboardingv1.Welcome, planeRoots []byte) {
 	l, settings := &m.link, m.setup.Settings
 	l.connected, l.replica, l.barred, l.failure = true, welcome.GetReplica(), "", nil
-	enrollment := *cmp.Or(m.enrollment, &state.Enrollment{Defaults: onboardingv1.CurrentDefaults})
+	enrollment := *cmp.Or(m.enrollment, &state.Enrollment{Defaults: onboardingv1.CurrentDefaults, Updates: true})
 	if m.byToken() {
 		enrollment.Token = cmp.Or(settings.Token.GetId(), enrollment.Token)
 	}

@@ -23,7 +23,7 @@ func (m *member) currentState() *onboardingv1.HostState {
 		Labels: onboarding.Workload.Labels, Revision: agent.Sidecar.Istio.Revision,
 		Locality: cmp.Or(agent.Host.Locality, m.host.machine.described.Locality),
 		Weight:   uint32(agent.Entry.Weight), DnsName: agent.Entry.DNSName,
-		Leaving: m.workload.Stopped() && m.link.barred == "",
+		Leaving: m.workload.Stopped() && m.link.barred == "", AgentUpdate: m.updateReport(),
 	}
 	now.Hostname, now.StatusPort, now.Inspections = m.host.machine.hostname, uint32(agent.Sidecar.StatusPort), onboardingv1.HostState_INSPECTIONS_OFF
 	if agent.Inspection.Enabled {

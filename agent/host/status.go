@@ -8,6 +8,7 @@ import (
 	"mesh.internal/onboarding/agent/check"
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/link"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 )
 
 // Status returns what is known of the host now.
@@ -16,10 +17,12 @@ func (h *Host) Status() control.Status {
 	for _, m := range h.members {
 		all = append(all, m.status())
 	}
-	if len(h.setup.Workloads) == 0 {
-		return all[0]
+	status := all[0]
+	if len(h.setup.Workloads) > 0 {
+		status = control.Sum(all, texts(h.reloadErr))
 	}
-	return control.Sum(all, texts(h.reloadErr))
+	status.Update = h.updateStatus()
+	return status
 }
 
 func texts(errs ...error) (messages []string) {
@@ -38,6 +41,7 @@ func (m *member) status() control.Status {
 		Link: control.Link{Connected: l.connected, Failures: l.failures, ClockSkewSeconds: l.skew.Round(100e6).Seconds()},
 	}
 	m.workload.Describe(&status)
+	status.Cordoned = l.reports.Standing.GetHealth().GetReason() == onboardingv1.HealthCordoned
 	status.SidecarReady = status.SidecarReady && !m.names.awaited
 	if m.setup.Blocked == nil {
 		status.Group, status.Link.Endpoint = onboarding.Group.String(), onboarding.Endpoint.Address()

@@ -11,8 +11,9 @@ type Reports struct {
 	// Last is nil until the host has said anything, and Standing until the plane has.
 	Last     *onboardingv1.HostState
 	Standing *onboardingv1.Standing
-	// Permit is that of the standing, for as long as its link lasts.
-	Permit *onboardingv1.Permit
+	// The permits are those of the standing, for as long as its link lasts.
+	Permit      *onboardingv1.Permit
+	AgentPermit *onboardingv1.AgentPermit
 
 	// lastNotUnhealthySeq is the sequence of the last state under which the host may have had traffic.
 	lastNotUnhealthySeq uint64
@@ -33,11 +34,11 @@ func (r *Reports) Next(state *onboardingv1.HostState) bool {
 
 // Hear takes the plane's answer.
 func (r *Reports) Hear(standing *onboardingv1.Standing) {
-	r.Standing, r.Permit = standing, standing.GetPermit()
+	r.Standing, r.Permit, r.AgentPermit = standing, standing.GetPermit(), standing.GetAgent().GetPermit()
 }
 
-// LinkEnded drops the permit, since the turn may be another host's by the time that the link is back.
-func (r *Reports) LinkEnded() { r.Permit = nil }
+// LinkEnded drops the permits, since the turn may be another host's by the time that the link is back.
+func (r *Reports) LinkEnded() { r.Permit, r.AgentPermit = nil, nil }
 
 // Withdrawn reports whether the plane has confirmed that the host, which says it is unhealthy, gets no traffic.
 func (r *Reports) Withdrawn() bool {

@@ -16,6 +16,8 @@ import (
 // DefaultDir is where the packages keep the state.
 const DefaultDir = "/var/lib/onboarding-agent"
 
+const agentPackagesDir = "agent-packages"
+
 // ErrLocked means that another agent has the directory.
 var ErrLocked = errors.New("another agent is using it")
 
@@ -69,7 +71,7 @@ func (d Dir) removeDrafts() {
 func (d Dir) Erase() error {
 	var errs []error
 	// The key goes last, so that a failure leaves a host that can try again.
-	for _, name := range []string{"versions", workloadsDir, bootFile, bootFile + damagedSuffix, cordonsFile, identityFile} {
+	for _, name := range []string{"versions", agentPackagesDir, workloadsDir, bootFile, bootFile + damagedSuffix, cordonsFile, identityFile} {
 		errs = append(errs, os.RemoveAll(d.path(name)))
 	}
 	return errors.Join(errs...)

@@ -34,6 +34,8 @@ type Enrollment struct {
 	PlaneRoots string `json:"planeRoots,omitempty"`
 	// Defaults is the version of the defaults that was current when the host joined. It is 0 for the first.
 	Defaults uint32 `json:"defaults,omitempty"`
+	// Updates says that the host joined with an agent that takes updates, which are then on unless its owner turns them off.
+	Updates bool `json:"updates,omitempty"`
 }
 
 // Config loads the configuration. Where that names no plane or group, as when

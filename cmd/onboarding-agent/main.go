@@ -49,7 +49,7 @@ func newRootCommand() *cobra.Command {
 	root.PersistentPreRun = warnOfBlanks
 	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), aboutUnit(newWaitCommand()), aboutWorkload(newStatusCommand()),
 		aboutWorkload(newDoctorCommand()), newConfigCommand(), aboutUnit(newCordonCommand()), aboutUnit(newUncordonCommand()), aboutWorkload(newRestartCommand()),
-		newClosePortsCommand(), newManCommand())
+		newClosePortsCommand(), newUpdaterCommand(), newManCommand())
 	root.AddCommand(unitCommands()...)
 	terminal.Complete(root, version)
 	return root

@@ -103,6 +103,7 @@ func printStatus(s terminal.Screen, status control.Status) {
 			s.Field("Output", line)
 		}
 	}
+	s.Field("Update", status.Update.Note)
 	for _, warning := range status.Warnings {
 		s.Field("Warning", warning)
 	}
@@ -116,6 +117,7 @@ func printWorkloads(s terminal.Screen, host control.Status) {
 	s.Gap()
 	s.Table(rows)
 	s.Gap()
+	s.Field("Update", host.Update.Note)
 	for _, warning := range host.Warnings {
 		s.Field("Warning", warning)
 	}

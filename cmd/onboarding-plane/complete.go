@@ -87,7 +87,7 @@ func tokenNames(ctx context.Context, f fleet.Fleet, namespace string) (names []s
 func rolloutNames(ctx context.Context, f fleet.Fleet, namespace string) (names []string, err error) {
 	rollouts, err := f.Rollouts(ctx, namespace)
 	for _, rollout := range rollouts {
-		names = append(names, rollout.Namespace+"/"+rollout.Name)
+		names = append(names, rollout.GetNamespace()+"/"+rollout.GetName())
 	}
 	return names, err
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -16,7 +17,7 @@ import (
 )
 
 func newRolloutCommand(flags *clusterFlags) *cobra.Command {
-	return newGroupCommand("rollout", "Follow and steer sidecar rollouts", newRolloutStatusCommand(flags),
+	return newGroupCommand("rollout", "Follow and steer rollouts of sidecars and of agents", newRolloutStatusCommand(flags),
 		newRolloutOrderCommand(flags, rollout.Pause(), "Let no more hosts start to switch"),
 		newRolloutOrderCommand(flags, rollout.Resume(), "End a pause, or try a halted rollout again"),
 		newRolloutOrderCommand(flags, rollout.Undo(), "Return to the version before"), newRolloutRestartCommand(flags))
@@ -28,6 +29,7 @@ func newRolloutOrderCommand(flags *clusterFlags, order rollout.Order, short stri
 		Example: "  onboarding-plane rollout " + order.Name + " shop/sidecars",
 	}
 	flags.addNamespace(cmd)
+	kind := addKindFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name, err := flags.parseName(args[0], "NAME", flags.scope())
 		if err != nil {
@@ -37,13 +39,26 @@ func newRolloutOrderCommand(flags *clusterFlags, order rollout.Order, short stri
 		if err != nil {
 			return err
 		}
-		outcome, err := rollout.Give(cmd.Context(), cluster, name, order)
+		outcome, err := rollout.Give(cmd.Context(), cluster, *kind, name, order)
 		if err == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), outcome)
 		}
 		return err
 	}
 	return cmd
+}
+
+// addKindFlag returns the kind that --kind chooses, which is empty for either.
+func addKindFlag(cmd *cobra.Command) *onboarding.RolloutKind {
+	kind := new(onboarding.RolloutKind)
+	cmd.Flags().Func("kind", "`sidecar` or agent, if a rollout of each has the name", func(word string) error {
+		*kind = map[string]onboarding.RolloutKind{"sidecar": onboarding.KindSidecarRollout, "agent": onboarding.KindAgentRollout}[word]
+		if *kind == "" {
+			return errors.New("it is not sidecar or agent")
+		}
+		return nil
+	})
+	return kind
 }
 
 // newRolloutRestartCommand is `restart --group`, where a user of kubectl looks for it.
@@ -63,9 +78,10 @@ func newRolloutRestartCommand(flags *clusterFlags) *cobra.Command {
 
 // listedRollout is an item of `rollout status --json`.
 type listedRollout struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	onboarding.SidecarRolloutStatus
+	Namespace string                 `json:"namespace"`
+	Name      string                 `json:"name"`
+	Kind      onboarding.RolloutKind `json:"kind"`
+	onboarding.RolloutStatus
 }
 
 func newRolloutStatusCommand(flags *clusterFlags) *cobra.Command {
@@ -78,6 +94,7 @@ func newRolloutStatusCommand(flags *clusterFlags) *cobra.Command {
 	}
 	format, watching := outputFlags(cmd, formatWide, formatName), cmd.Flags().BoolP("watch", "w", false, "follow until each is complete or halted")
 	flags.addNamespaces(cmd)
+	kind := addKindFlag(cmd)
 	cmd.ValidArgsFunction = onlyFirst(flags.completeNames(rolloutNames))
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		name := types.NamespacedName{Namespace: flags.wideScope()}
@@ -91,7 +108,7 @@ func newRolloutStatusCommand(flags *clusterFlags) *cobra.Command {
 			return err
 		}
 		return watch(cmd.Context(), cmd.OutOrStdout(), func(s terminal.Screen) (bool, error) {
-			rollouts, err := listRollouts(cmd.Context(), all, name)
+			rollouts, err := listRollouts(cmd.Context(), all, *kind, name)
 			switch {
 			case err != nil:
 				return true, err
@@ -119,29 +136,32 @@ func newRolloutStatusCommand(flags *clusterFlags) *cobra.Command {
 const verdictWait = 3 * time.Second
 
 // listRollouts returns the rollout of a name, or all for the zero name.
-func listRollouts(ctx context.Context, all fleet.Fleet, name types.NamespacedName) (_ []listedRollout, err error) {
-	var items []onboarding.SidecarRollout
-	unseen := func(item onboarding.SidecarRollout) bool { return item.Status.ObservedGeneration != item.Generation }
+func listRollouts(ctx context.Context, all fleet.Fleet, kind onboarding.RolloutKind, name types.NamespacedName) (_ []listedRollout, err error) {
+	var items []onboarding.Rollout
+	unseen := func(item onboarding.Rollout) bool { return item.Progress().ObservedGeneration != item.GetGeneration() }
 	for deadline := time.Now().Add(verdictWait); ; time.Sleep(100 * time.Millisecond) {
 		if items, err = all.Rollouts(ctx, name.Namespace); err != nil {
 			return nil, err
 		}
-		items = slices.DeleteFunc(items, func(item onboarding.SidecarRollout) bool { return name.Name != "" && name.Name != item.Name })
+		items = slices.DeleteFunc(items, func(item onboarding.Rollout) bool {
+			return name.Name != "" && name.Name != item.GetName() || kind != "" && kind != item.RolloutKind()
+		})
 		if !slices.ContainsFunc(items, unseen) || time.Now().After(deadline) {
 			break
 		}
 	}
 	rollouts := []listedRollout{}
 	for _, item := range items {
+		status := *item.Progress()
 		if unseen(item) {
-			item.Status = onboarding.SidecarRolloutStatus{RolloutProgress: onboarding.RolloutProgress{
+			status = onboarding.RolloutStatus{RolloutProgress: onboarding.RolloutProgress{
 				Phase: onboarding.RolloutProgressing, Message: "the plane has yet to see the last change",
 			}}
 		}
-		rollouts = append(rollouts, listedRollout{Namespace: item.Namespace, Name: item.Name, SidecarRolloutStatus: item.Status})
+		rollouts = append(rollouts, listedRollout{Namespace: item.GetNamespace(), Name: item.GetName(), Kind: item.RolloutKind(), RolloutStatus: status})
 	}
 	if name.Name != "" && len(rollouts) == 0 {
-		return nil, fmt.Errorf("SidecarRollout %s does not exist; leave the name out to see those that do", name)
+		return nil, fmt.Errorf("rollout %s does not exist; leave the name out to see those that do", name)
 	}
 	return rollouts, nil
 }
@@ -154,7 +174,7 @@ func rolloutRows(rollouts []listedRollout) [][]string {
 			groups = []onboarding.GroupRollout{{RolloutProgress: r.RolloutProgress}}
 		}
 		for _, g := range groups {
-			rows = append(rows, []string{r.Namespace + "/" + r.Name, g.Name, g.Version, string(g.Phase), fmt.Sprintf("%d/%d", g.Updated, g.Hosts), draining(g.Draining, g.DrainingConnections), g.Message})
+			rows = append(rows, []string{r.Namespace + "/" + r.Name, g.Name, rollout.Target(r.Kind, g.Version), string(g.Phase), fmt.Sprintf("%d/%d", g.Updated, g.Hosts), draining(g.Draining, g.DrainingConnections), g.Message})
 		}
 	}
 	return rows

@@ -101,6 +101,7 @@ func (s *serveFlags) addTo(cmd *cobra.Command) {
 	f.StringSliceVar(&s.upstreams, "istiod-upstream", nil, "`[REVISION=]HOST:PORT` that the tunnel dials in place of istiod's Service")
 	f.StringVar(&s.mode, "default-mode", "transparent", "`mode` of a group that names none: transparent or explicit")
 	f.StringVar(&s.PackageDir, "package-dir", "", "`directory` of the agent's packages, for the install script")
+	f.StringVar(&s.AgentReleaseDir, "agent-release-dir", "", "`directory` of more releases of the agent, for an AgentRollout")
 	f.BoolVar(&s.Sidecars.Image, "sidecar-image", true, "take sidecars from the injector's proxy image; off by default if another source is given")
 	f.StringSliceVar(&s.Sidecars.PullSecrets, "sidecar-pull-secret", nil, "`Secret` in the plane's namespace with which to pull that image")
 	f.StringVar(&s.Sidecars.RootsFile, "sidecar-registry-ca", "", "PEM `file` of roots, beside the system's, by which to verify that image's registry")

@@ -71,7 +71,7 @@ func sharedLayer(packages string) (v1.Layer, error) {
 	}
 	dir := os.DirFS(packages)
 	// Only a release has the files of a repository.
-	for _, pattern := range []string{"onboarding-agent[_.]*", "InRelease", "Packages", "repodata/*"} {
+	for _, pattern := range []string{"onboarding-agent[_.]*", "SHA256SUMS*", "InRelease", "Packages", "repodata/*"} {
 		names, _ := fs.Glob(dir, pattern)
 		for _, name := range names {
 			content, err := fs.ReadFile(dir, name)

@@ -22,8 +22,18 @@ done
 config=/etc/onboarding-agent/agent.config.yaml
 [ -e $config ] || [ -L $config ] || install -m 0644 /usr/share/onboarding-agent/agent.config.yaml $config
 
+# The updater accepts no version below the first, and only releases that one of these keys has signed.
+install -d -m 0700 /var/lib/onboarding-updater
+first=/var/lib/onboarding-updater/first-package
+[ -s $first ] || { cp /usr/share/onboarding-agent/package $first && sync $first; }
+key=/usr/share/onboarding-agent/release-key.asc
+if [ -s $key ]; then
+	held=/etc/onboarding-agent/release-keys/$(sha256sum <$key | cut -c 1-16).asc
+	[ -s "$held" ] || { install -d -m 0755 "${held%/*}" && install -m 0644 $key "$held" && sync "$held"; }
+fi
+
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload || true
-	# A restart leaves the sidecar running. Waiting for it could deadlock a boot.
-	systemctl --no-block try-restart onboarding-agent.service || true
+	# A restart leaves the sidecar running. Waiting for it could deadlock a boot. The updater restarts the agent itself.
+	[ -n "${ONBOARDING_UPDATER:-}" ] || systemctl --no-block try-restart onboarding-agent.service || true
 fi

@@ -4,7 +4,7 @@ set -e
 case $1 in
 remove | 0) ;;
 purge)
-	rm -rf /var/lib/onboarding-agent /etc/onboarding-agent
+	rm -rf /var/lib/onboarding-agent /var/lib/onboarding-updater /etc/onboarding-agent
 	rm -f /etc/systemd/system/*.service.wants/onboarding-app@*.service /etc/systemd/system/*.service.wants/onboarding-withdraw@*.service
 	;;
 *) exit 0 ;;

@@ -7,6 +7,9 @@ remove | 0) ;;
 esac
 
 if [ -d /run/systemd/system ]; then
+	# An update under way must not bring the package back.
+	systemctl stop onboarding-updater.service || true
+	rm -rf /var/lib/onboarding-updater/trial /var/lib/onboarding-updater/updates.json
 	# The agent first, which withdraws the host and drains the sidecar.
 	systemctl stop onboarding-agent.service || true
 	systemctl stop onboarding-sidecar.service 'onboarding-sidecar@*.service' onboarding-ports.service || true

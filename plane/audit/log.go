@@ -32,7 +32,7 @@ type Log struct {
 
 // Follow logs from now on.
 func (l Log) Follow(ctx context.Context, informers cache.Informers) error {
-	for _, kind := range []client.Object{&onboarding.Enrollment{}, &onboarding.JoinToken{}, &onboarding.SidecarRollout{}} {
+	for _, kind := range []client.Object{&onboarding.Enrollment{}, &onboarding.JoinToken{}, &onboarding.SidecarRollout{}, &onboarding.AgentRollout{}} {
 		informer, err := informers.GetInformer(ctx, kind)
 		if err != nil {
 			return err
@@ -72,9 +72,9 @@ func (l Log) updated(oldObject, newObject any) {
 		} else if edited {
 			l.Info("an operator changed a join token", "audit", cmp.Or(stamp.Action, "token-edit"), "by", cmp.Or(stamp.By, unknown), "group", is.Namespace+"/"+is.Spec.Group, "token", is.Name)
 		}
-	default:
+	case onboarding.Rollout:
 		if edited {
-			l.Info("an operator changed a rollout", "audit", cmp.Or(stamp.Action, "rollout-edit"), "by", cmp.Or(stamp.By, unknown), "rollout", client.ObjectKeyFromObject(is))
+			l.Info("an operator changed a rollout", "audit", cmp.Or(stamp.Action, "rollout-edit"), "by", cmp.Or(stamp.By, unknown), "rollout", client.ObjectKeyFromObject(is), "kind", is.RolloutKind())
 		}
 	}
 }

@@ -46,7 +46,7 @@ func (s *Server) act(r *http.Request) (done outcome, err error) {
 func (s *Server) steer(r *http.Request) (done outcome, err error) {
 	for _, order := range []rollout.Order{rollout.Pause(), rollout.Resume(), rollout.Undo()} {
 		if order.Name == r.PathValue("verb") {
-			done.Message, err = rollout.Give(r.Context(), s.fleet.Cluster, nameIn(r), order)
+			done.Message, err = rollout.Give(r.Context(), s.fleet.Cluster, onboarding.RolloutKind(r.URL.Query().Get("kind")), nameIn(r), order)
 			return done, err
 		}
 	}

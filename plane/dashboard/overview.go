@@ -10,6 +10,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/fleet"
+	"mesh.internal/onboarding/plane/rollout"
 )
 
 // The page gets no more than these, with the worst first, so that its size does not grow with the fleet's.
@@ -111,9 +112,10 @@ type group struct {
 }
 
 type rolloutRow struct {
-	Name    string `json:"name"`
-	Version string `json:"version"`
-	Paused  bool   `json:"paused"`
+	Name    string                 `json:"name"`
+	Kind    onboarding.RolloutKind `json:"kind"`
+	Version string                 `json:"version"`
+	Paused  bool                   `json:"paused"`
 	onboarding.RolloutProgress
 }
 
@@ -188,10 +190,12 @@ func summarise(now snapshot, namespace string) overview {
 }
 
 // rolloutRows has the complete ones last, which are there to be undone.
-func rolloutRows(rollouts []onboarding.SidecarRollout) []rolloutRow {
+func rolloutRows(rollouts []onboarding.Rollout) []rolloutRow {
 	open, complete := []rolloutRow{}, []rolloutRow{}
-	for _, rollout := range rollouts {
-		shown := rolloutRow{rollout.Namespace + "/" + rollout.Name, cmp.Or(rollout.Spec.Version, "the control plane's version"), rollout.Spec.Paused, rollout.Status.RolloutProgress}
+	for _, each := range rollouts {
+		spec, kind := each.Settings(), each.RolloutKind()
+		target := rollout.Target(kind, cmp.Or(spec.Version, "the control plane's version"))
+		shown := rolloutRow{each.GetNamespace() + "/" + each.GetName(), kind, target, spec.Paused, each.Progress().RolloutProgress}
 		if shown.Phase == onboarding.RolloutComplete {
 			complete = append(complete, shown)
 		} else {

@@ -20,7 +20,7 @@ const (
 type snapshot struct {
 	hosts    []fleet.Host
 	groups   []string
-	rollouts []onboarding.SidecarRollout
+	rollouts []onboarding.Rollout
 	events   []fleet.GroupEvent
 	// gaps says what else than the hosts could not be read.
 	gaps error

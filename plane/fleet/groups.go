@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
+	"mesh.internal/onboarding/plane/kube"
 )
 
 // Groups returns NAMESPACE/NAME of each WorkloadGroup of a namespace, or with "" of all that the caller may see.
@@ -43,18 +44,22 @@ func (f Fleet) CheckGroup(ctx context.Context, group types.NamespacedName) error
 	return fmt.Errorf("WorkloadGroup %.330s does not exist; %s", strings.TrimPrefix(group.String(), "/"), suggest(group, names, "create it first, or see `kubectl get workloadgroups -A`"))
 }
 
-// Rollouts lists those of a namespace, or with "" all that the caller may see.
-func (f Fleet) Rollouts(ctx context.Context, namespace string) (rollouts []onboarding.SidecarRollout, err error) {
+// Rollouts lists both kinds in a namespace, or with "" all that the caller may see.
+func (f Fleet) Rollouts(ctx context.Context, namespace string) (rollouts []onboarding.Rollout, err error) {
 	err = f.inVisible(ctx, namespace, func(namespace string) error {
-		var list onboarding.SidecarRolloutList
-		if err := f.Cluster.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+		var sidecars onboarding.SidecarRolloutList
+		var agents onboarding.AgentRolloutList
+		if err := f.Cluster.List(ctx, &sidecars, client.InNamespace(namespace)); err != nil {
 			return fmt.Errorf("cannot list the rollouts: %w", err)
 		}
-		rollouts = append(rollouts, list.Items...)
+		if err := f.Cluster.List(ctx, &agents, client.InNamespace(namespace)); err != nil && !kube.LacksKind(err) {
+			return fmt.Errorf("cannot list the agent rollouts: %w", err)
+		}
+		rollouts = slices.Concat(rollouts, onboarding.Rollouts(sidecars.Items), onboarding.Rollouts(agents.Items))
 		return nil
 	})
-	slices.SortFunc(rollouts, func(a, b onboarding.SidecarRollout) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	slices.SortStableFunc(rollouts, func(a, b onboarding.Rollout) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
 	return rollouts, err
 }

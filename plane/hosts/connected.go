@@ -137,6 +137,7 @@ func (d *decider) register() {
 	}
 	d.out.Standing = d.standing(health, record.Status.Warnings)
 	d.out.Standing.Registered, d.out.Standing.Permit = d.Registration != nil, d.permit(assigned.status)
+	d.out.Standing.Agent = d.agentOffer()
 }
 
 // verdict decides whether a connected host should get traffic.
@@ -197,6 +198,7 @@ func (d *decider) describe(record *registration.WorkloadAutoRegistration) {
 	status.LastSeen, status.Silence, status.Machine = nil, registration.Silence{}, cmp.Or(link.Hello.GetMachine(), status.Machine)
 	status.MeshRoots, status.PlaneRoots = link.State.GetMeshRoots(), link.State.GetPlaneRoots()
 	status.Hostname, status.StatusPort = link.State.GetHostname(), int32(link.State.GetStatusPort()) //nolint:gosec // The link has bounded it.
+	status.Agent = agentStatus(link.State.GetAgentUpdate())
 	switch link.State.GetInspections() {
 	case onboardingv1.HostState_INSPECTIONS_ON:
 		status.Inspections = registration.InspectionsOn

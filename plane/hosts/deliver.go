@@ -18,7 +18,7 @@ import (
 
 // settings gathers from the cache what a connected host's decision needs of the rest of the cluster.
 func (s *apiStore) settings(ctx context.Context, v *View) (Settings, error) {
-	settings := Settings{Packages: s.Packages, Routes: s.routes.To, Holders: func(address string) []Holder { return s.holders(ctx, address) }}
+	settings := Settings{Packages: s.Packages, AgentReleases: s.AgentReleases, Routes: s.routes.To, Holders: func(address string) []Holder { return s.holders(ctx, address) }}
 	allowed, err := s.Authorize(ctx, v.Enrollment, v.Group)
 	if err != nil {
 		return settings, err
@@ -38,6 +38,9 @@ func (s *apiStore) settings(ctx context.Context, v *View) (Settings, error) {
 	isNew := v.Link.State.GetSidecar().GetGeneration() == "" || v.Enrollment.Spec.Proven.Revision == ""
 	if proven := v.GroupState.Proven; proven.GroupUID == string(v.Group.UID) && isNew {
 		settings.Proven = s.Source.Restore(proven.Inputs)
+	}
+	if settings.AgentPlan, err = rollout.AgentPlanFor(ctx, s.Cluster, v.Group); err != nil {
+		return settings, err
 	}
 	settings.Plan, err = rollout.PlanFor(ctx, s.Cluster, v.Group, image)
 	return settings, err

@@ -40,15 +40,16 @@ const (
 type Options struct {
 	Cluster kube.Cluster
 	// Namespace is the plane's own, and Serves says whether it is to serve another.
-	Namespace string
-	Serves    func(namespace string) bool
-	Replica   *replica.Replica
-	Authorize func(context.Context, *onboarding.Enrollment, *networkingv1.WorkloadGroup) (enrol.Authorization, error)
-	Source    *boot.Source
-	Minter    *boot.Minter
-	Packages  rollout.Packages
-	Timing    Timing
-	Retention Retention
+	Namespace     string
+	Serves        func(namespace string) bool
+	Replica       *replica.Replica
+	Authorize     func(context.Context, *onboarding.Enrollment, *networkingv1.WorkloadGroup) (enrol.Authorization, error)
+	Source        *boot.Source
+	Minter        *boot.Minter
+	Packages      rollout.Packages
+	AgentReleases AgentReleases
+	Timing        Timing
+	Retention     Retention
 	// AskRanges are the addresses at which the sidecar of a silent host may be asked.
 	AskRanges []netip.Prefix
 	Events    events.EventRecorder

@@ -93,7 +93,10 @@ type Settings struct {
 	Proven   *boot.Template
 	Plan     rollout.Plan
 	Packages rollout.Packages
-	Routes   func(routes.Entry) routes.Routes
+	// AgentPlan and AgentReleases are the same for the host's agent.
+	AgentPlan     rollout.Plan
+	AgentReleases AgentReleases
+	Routes        func(routes.Entry) routes.Routes
 	// Holders returns who has an address or a DNS name, on any network.
 	Holders func(address string) []Holder
 }

@@ -81,6 +81,7 @@ func (h *Hosts) Setup(ctx context.Context, mgr manager.Manager) error {
 		Watches(&policy.OnboardingPolicy{}, namespace, specOnly).
 		Watches(&externalworkload.ExternalWorkload{}, everyone, specOnly).
 		Watches(&onboarding.SidecarRollout{}, namespace, specOnly).
+		Watches(&onboarding.AgentRollout{}, namespace, specOnly).
 		Watches(&networkingv1beta1.ProxyConfig{}, namespace, specOnly).
 		Watches(&corev1.ServiceAccount{}, namespace).
 		Watches(&corev1.ConfigMap{}, namespace, builder.WithPredicates(istioDataChanged())).
@@ -132,7 +133,7 @@ func (h *Hosts) followGroupState() handler.EventHandler {
 		}
 		<-h.started
 		namespace := cmp.Or(is.Namespace, was.Namespace)
-		for _, turn := range slices.Concat(was.Turns, is.Turns) {
+		for _, turn := range slices.Concat(was.Turns, is.Turns, was.Agents.Turns, is.Agents.Turns) {
 			h.enqueue(types.NamespacedName{Namespace: namespace, Name: turn.Host}, priorityNew)
 		}
 		if was.Stopped != is.Stopped || was.Proven.Inputs != "" && was.Proven != is.Proven {

@@ -17,7 +17,7 @@ const (
 	maxDownloadsPerHost = 2
 )
 
-// OpenPackage opens the sidecar package that has a digest.
+// OpenPackage opens the package, of the sidecar or the agent, that has a digest.
 type OpenPackage func(ctx context.Context, sha256 string) (*os.File, error)
 
 // Download implements the protocol's call of that name.
@@ -47,8 +47,8 @@ func (s *Server) download(stream onboardingv1.OnboardingService_DownloadServer, 
 
 	file, err := s.OpenPackage(stream.Context(), wanted.GetSha256())
 	if err != nil {
-		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_PACKAGE_MISSING, "give every replica the same sidecar packages; the agent keeps retrying",
-			"this replica of the plane has no sidecar package with digest %.64q", wanted.GetSha256())
+		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_PACKAGE_MISSING, "give every replica the same packages; the agent keeps retrying",
+			"this replica of the plane has no package with digest %.64q", wanted.GetSha256())
 	}
 	defer func() { _ = file.Close() }()
 	for offset := wanted.GetOffset(); ; {

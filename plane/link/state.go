@@ -89,6 +89,12 @@ func checkState(state *onboardingv1.HostState) (*onboardingv1.HostState, error) 
 		sidecar.Draining, sidecar.DrainingConnections = min(sidecar.GetDraining(), maxDraining), min(sidecar.GetDrainingConnections(), maxConnections)
 		sidecar.RejectedConfig = printable(sidecar.GetRejectedConfig(), maxRejection)
 	}
+	if update := state.GetAgentUpdate(); update != nil {
+		words = append(words, &update.Package, &update.Staged, &update.Rejected)
+		for _, message := range []*string{&update.Rejection, &update.Problem, &update.Waiting} {
+			*message = printable(*message, maxMessage)
+		}
+	}
 	for _, word := range words {
 		*word = printable(*word, maxWord)
 	}

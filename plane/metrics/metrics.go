@@ -42,6 +42,6 @@ func New(registerer prometheus.Registerer) *Metrics {
 		Braked:     ofGroups("braked_hosts", "Hosts that the brake keeps from being withdrawn."),
 		Answering:  ofGroups("silent_answering_hosts", "Silent hosts that keep their traffic because their sidecar answers."),
 		Rejecting:  ofGroups("config_rejected_hosts", "Hosts whose Envoy rejects configuration from istiod."),
-		Rollouts:   ofGroups("rollout_halted", "1 while a change to a group's sidecars is halted or blocked."),
+		Rollouts:   ofGroups("rollout_halted", "1 while a change to a group's sidecars or agents is halted or blocked."),
 	}
 }

@@ -65,6 +65,7 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 	}
 	return builder.ControllerManagedBy(mgr).Named("rollout").
 		Watches(&onboarding.SidecarRollout{}, changed).
+		Watches(&onboarding.AgentRollout{}, changed).
 		Watches(&networkingv1.WorkloadGroup{}, changed).
 		Watches(&registration.WorkloadAutoRegistration{}, changed).
 		Watches(&onboarding.GroupState{}, changed).
@@ -99,10 +100,11 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, nil
 	}
 	var groups networkingv1.WorkloadGroupList
-	var rollouts onboarding.SidecarRolloutList
+	var sidecarList onboarding.SidecarRolloutList
+	var agentList onboarding.AgentRolloutList
 	var records registration.WorkloadAutoRegistrationList
 	in := client.InNamespace(request.Name)
-	if err := errors.Join(c.Cluster.List(ctx, &groups, in), c.Cluster.List(ctx, &rollouts, in),
+	if err := errors.Join(c.Cluster.List(ctx, &groups, in), c.Cluster.List(ctx, &sidecarList, in), c.Cluster.List(ctx, &agentList, in),
 		c.Cluster.List(ctx, &records, in, client.UnsafeDisableDeepCopy)); err != nil {
 		return reconcile.Result{}, err
 	}
@@ -113,25 +115,22 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		members[label] = append(members[label], &records.Items[i])
 	}
 	var errs []error
-	statuses := map[string]onboarding.GroupRollout{}
+	sidecars, agents := onboarding.Rollouts(sidecarList.Items), onboarding.Rollouts(agentList.Items)
+	statuses, agentStatuses := map[string]onboarding.GroupRollout{}, map[string]onboarding.GroupRollout{}
 	stuck := metrics.Counts{}
 	note := func(group string, isStuck bool) {
 		series := metrics.Series{Group: client.ObjectKey{Namespace: request.Name, Name: group}}
 		stuck[series] = max(stuck[series], map[bool]int{true: 1}[isStuck])
 	}
 	for _, group := range groups.Items {
-		out, err := c.advance(ctx, group, governing(rollouts.Items, group.Name), members[naming.LabelValue(group.Name)])
-		statuses[group.Name], errs = out.Status, append(errs, err)
+		out, err := c.advance(ctx, group, governing(sidecars, group.Name), governing(agents, group.Name), members[naming.LabelValue(group.Name)])
+		statuses[group.Name], agentStatuses[group.Name], errs = out.Status, out.AgentStatus, append(errs, err)
 		note(group.Name, out.Stuck)
 	}
-	for i := range rollouts.Items {
-		rollout := &rollouts.Items[i]
-		if status := summarise(rollout, rollouts.Items, statuses); !equality.Semantic.DeepEqual(status, rollout.Status) {
-			rollout.Status = status
-			errs = append(errs, c.Cluster.Status().Update(ctx, rollout))
-		}
+	errs = slices.Concat(errs, c.storeStatuses(ctx, sidecars, statuses), c.storeStatuses(ctx, agents, agentStatuses))
+	for _, rollout := range slices.Concat(sidecars, agents) {
 		// A rollout is also blocked by a group that does not exist, or that another rollout has.
-		for _, group := range rollout.Status.Groups {
+		for _, group := range rollout.Progress().Groups {
 			note(group.Name, group.Phase == onboarding.RolloutBlocked)
 		}
 	}
@@ -142,12 +141,24 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{}, errors.Join(errs...)
 }
 
-func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGroup, rollout *onboarding.SidecarRollout,
+// storeStatuses updates the rollouts of one kind.
+func (c *Controller) storeStatuses(ctx context.Context, rollouts []onboarding.Rollout, groups map[string]onboarding.GroupRollout) (errs []error) {
+	for _, rollout := range rollouts {
+		if status := summarise(rollout, rollouts, groups); !equality.Semantic.DeepEqual(&status, rollout.Progress()) {
+			*rollout.Progress() = status
+			errs = append(errs, c.Cluster.Status().Update(ctx, rollout))
+		}
+	}
+	return errs
+}
+
+// advance takes a step in a group. Either of its rollouts may be nil.
+func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGroup, sidecars, agents onboarding.Rollout,
 	records []*registration.WorkloadAutoRegistration,
 ) (Outcome, error) {
-	in := Group{Now: time.Now().Truncate(time.Second), UID: string(group.UID), Hosts: records, Status: onboarding.GroupRollout{Name: group.Name}}
-	if rollout != nil {
-		in.Status = groupStatus(rollout, group.Name)
+	in := Group{
+		Now: time.Now().Truncate(time.Second), UID: string(group.UID), Hosts: records, Status: groupStatus(sidecars, group.Name),
+		AgentPlan: newAgentPlan(agents, group.Name), AgentStatus: groupStatus(agents, group.Name),
 	}
 	var image boot.Image
 	if template, invalid := c.Source.Template(ctx, group); invalid != nil {
@@ -157,8 +168,9 @@ func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGr
 	}
 	state, err := ReadState(ctx, c.Cluster, c.Namespace, client.ObjectKeyFromObject(group))
 	if err != nil {
-		return Outcome{Status: in.Status}, err
+		return Outcome{Status: in.Status, AgentStatus: in.AgentStatus}, err
 	}
+	rollout, _ := sidecars.(*onboarding.SidecarRollout)
 	in.Plan, in.State = NewPlan(rollout, group, image), state.Spec
 	out, err := Advance(in, func() ([]*registration.WorkloadAutoRegistration, error) { return c.liveHosts(ctx, group) })
 	if err == nil && !equality.Semantic.DeepEqual(out.State, state.Spec) {
@@ -166,11 +178,16 @@ func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGr
 		err = c.storeState(ctx, state)
 	}
 	if err != nil {
-		return Outcome{Status: in.Status, Stuck: out.Stuck || in.State.Halt.Message != ""}, err
+		return Outcome{Status: in.Status, AgentStatus: in.AgentStatus, Stuck: out.Stuck || in.State.Halt.Message != "" || in.State.Agents.Halt.Message != ""}, err
 	}
 	for _, turn := range out.State.Turns {
 		if before := in.State.TurnOf(turn.Host); before.Kind != turn.Kind || before.Change != turn.Change {
 			c.Log.Info("gave a host its turn", "group", client.ObjectKeyFromObject(group), "host", turn.Host, "kind", turn.Kind, "change", turn.Change)
+		}
+	}
+	for _, turn := range out.State.Agents.Turns {
+		if in.State.Agents.TurnOf(turn.Host).Change != turn.Change {
+			c.Log.Info("gave a host its turn to update its agent", "group", client.ObjectKeyFromObject(group), "host", turn.Host, "change", turn.Change)
 		}
 	}
 	for _, event := range out.Events {
@@ -181,7 +198,9 @@ func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGr
 
 // Advance is Step on cached registrations, and again on live ones before a turn or a halt changes. A stale cache could hide a host that is out.
 func Advance(group Group, live func() ([]*registration.WorkloadAutoRegistration, error)) (out Outcome, err error) {
-	if out = Step(group); slices.Equal(out.State.Turns, group.State.Turns) && out.State.Halt == group.State.Halt {
+	out = Step(group)
+	was, is := group.State, out.State
+	if slices.Equal(is.Turns, was.Turns) && is.Halt == was.Halt && slices.Equal(is.Agents.Turns, was.Agents.Turns) && is.Agents.Halt == was.Agents.Halt {
 		return out, nil
 	}
 	if group.Hosts, err = live(); err != nil {
@@ -200,14 +219,14 @@ func (c *Controller) liveHosts(ctx context.Context, group *networkingv1.Workload
 }
 
 // summarise returns a rollout's status, given that of each group of its namespace.
-func summarise(rollout *onboarding.SidecarRollout, all []onboarding.SidecarRollout, groups map[string]onboarding.GroupRollout) onboarding.SidecarRolloutStatus {
+func summarise(rollout onboarding.Rollout, all []onboarding.Rollout, groups map[string]onboarding.GroupRollout) onboarding.RolloutStatus {
 	severity := []onboarding.RolloutPhase{"", onboarding.RolloutComplete, onboarding.RolloutProgressing, onboarding.RolloutPaused, onboarding.RolloutBlocked, onboarding.RolloutHalted}
-	summary := onboarding.SidecarRolloutStatus{ObservedGeneration: rollout.Generation}
-	for _, name := range rollout.Spec.Groups {
+	summary := onboarding.RolloutStatus{ObservedGeneration: rollout.GetGeneration()}
+	for _, name := range rollout.Settings().Groups {
 		group, exists := groups[name]
 		problem := ""
-		if winner := governing(all, name); winner.Name != rollout.Name {
-			problem = fmt.Sprintf("the older rollout %s also names the group, and wins; delete one of them", winner.Name)
+		if winner := governing(all, name); winner.GetName() != rollout.GetName() {
+			problem = fmt.Sprintf("the older rollout %s also names the group, and wins; delete one of them", winner.GetName())
 		} else if !exists {
 			problem = "there is no such WorkloadGroup"
 		}
@@ -217,6 +236,7 @@ func summarise(rollout *onboarding.SidecarRollout, all []onboarding.SidecarRollo
 		summary.Groups = append(summary.Groups, group)
 		summary.Hosts += group.Hosts
 		summary.Updated += group.Updated
+		summary.Skipped += group.Skipped
 		summary.Draining += group.Draining
 		summary.DrainingConnections += group.DrainingConnections
 		if slices.Index(severity, group.Phase) > slices.Index(severity, summary.Phase) {

@@ -18,6 +18,10 @@ type host struct {
 	sidecar      *registration.SidecarStatus
 	// turn has no kind if the host has none.
 	turn onboarding.Turn
+	// busy says that the other kind of rollout is changing the host. A failure would not show which change was at fault.
+	busy bool
+	// waiting says what keeps the host from getting the change ready, if it has said.
+	waiting string
 }
 
 func newHost(record *registration.WorkloadAutoRegistration) *host {
@@ -38,7 +42,7 @@ func (h *host) cordoned() bool { return h.reason == onboardingv1.HealthCordoned 
 
 // changing also goes by the registration, in case the list of turns was lost.
 func (h *host) changing() bool {
-	return h.turn.Kind != "" || h.sidecar.OnTrial || h.sidecar.Permitted != ""
+	return h.turn.Kind != "" || h.busy || h.sidecar.OnTrial || h.sidecar.Permitted != ""
 }
 
 // unavailable reports whether a host counts against the budget.
@@ -66,6 +70,8 @@ func (h *host) describe() string {
 		return h.name + " (disconnected)"
 	case !h.healthy:
 		return h.name + " (" + h.reason + ")"
+	case h.waiting != "":
+		return h.name + " (" + h.waiting + ")"
 	case h.sidecar.OnTrial:
 		return h.name + " (soaking)"
 	case h.changing():

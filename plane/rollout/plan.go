@@ -43,16 +43,15 @@ func PlanFor(ctx context.Context, reader client.Reader, group *networkingv1.Work
 	if err := reader.List(ctx, &all, client.InNamespace(group.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return Plan{}, err
 	}
-	return NewPlan(governing(all.Items, group.Name), group, image), nil
+	rollout, _ := governing(onboarding.Rollouts(all.Items), group.Name).(*onboarding.SidecarRollout)
+	return NewPlan(rollout, group, image), nil
 }
 
 // governing returns the oldest rollout that names a group, or nil.
-func governing(all []onboarding.SidecarRollout, group string) *onboarding.SidecarRollout {
-	var oldest *onboarding.SidecarRollout
-	for i := range all {
-		candidate := &all[i]
-		if slices.Contains(candidate.Spec.Groups, group) && (oldest == nil ||
-			cmp.Or(candidate.CreationTimestamp.Compare(oldest.CreationTimestamp.Time), cmp.Compare(candidate.Name, oldest.Name)) < 0) {
+func governing(all []onboarding.Rollout, group string) (oldest onboarding.Rollout) {
+	for _, candidate := range all {
+		if slices.Contains(candidate.Settings().Groups, group) && (oldest == nil ||
+			cmp.Or(candidate.GetCreationTimestamp().Compare(oldest.GetCreationTimestamp().Time), cmp.Compare(candidate.GetName(), oldest.GetName())) < 0) {
 			oldest = candidate
 		}
 	}
@@ -62,22 +61,34 @@ func governing(all []onboarding.SidecarRollout, group string) *onboarding.Sideca
 // shortSoak is for a change that no rollout sets the pace of.
 const shortSoak = 5 * time.Second
 
+func defaultPlan() Plan {
+	return Plan{canary: 1, maxUnavailable: intstr.FromInt32(1), soak: shortSoak, readyTimeout: 2 * time.Minute}
+}
+
+// pacedBy returns the plan with the target and the pace that a rollout gives a group.
+func (p Plan) pacedBy(rollout onboarding.Rollout, group string) Plan {
+	spec := rollout.Settings()
+	p.Version, p.attempt, p.paused = spec.Version, spec.Attempt, spec.Paused
+	p.canary, p.maxUnavailable = max(1, int(spec.Canary)), ptr.Deref(spec.MaxUnavailable, p.maxUnavailable)
+	p.rollout, p.proven = rollout.GetNamespace()+"/"+rollout.GetName(), groupStatus(rollout, group).ProvenVersion
+	if spec.Soak != nil {
+		p.soak = spec.Soak.Duration
+	}
+	if spec.ReadyTimeout != nil {
+		p.readyTimeout = spec.ReadyTimeout.Duration
+	}
+	return p
+}
+
 // NewPlan returns the plan of a group, whose rollout may be nil.
 func NewPlan(rollout *onboarding.SidecarRollout, group *networkingv1.WorkloadGroup, image boot.Image) Plan {
-	plan := Plan{canary: 1, maxUnavailable: boot.MaxUnavailable(group), soak: shortSoak, readyTimeout: 2 * time.Minute}
+	plan := defaultPlan()
+	plan.maxUnavailable = boot.MaxUnavailable(group)
 	if rollout == nil {
 		return plan
 	}
 	spec := rollout.Spec
-	plan.Version, plan.attempt, plan.paused = spec.Version, spec.Attempt, spec.Paused
-	plan.canary, plan.maxUnavailable = max(1, int(spec.Canary)), ptr.Deref(spec.MaxUnavailable, plan.maxUnavailable)
-	plan.rollout, plan.proven = rollout.Namespace+"/"+rollout.Name, groupStatus(rollout, group.Name).ProvenVersion
-	if spec.Soak != nil {
-		plan.soak = spec.Soak.Duration
-	}
-	if spec.ReadyTimeout != nil {
-		plan.readyTimeout = spec.ReadyTimeout.Duration
-	}
+	plan = plan.pacedBy(rollout, group.Name)
 	if spec.FollowControlPlane {
 		if plan.Version = image.Version; plan.Version == "" {
 			plan.Problem = "the injector of the group's revision names no version; set the rollout's version instead"
@@ -97,10 +108,13 @@ func (p Plan) howToRetry() string {
 	return "correct it, or try again by giving the WorkloadGroup's annotation " + boot.ApplyAnnotation + " a new value"
 }
 
-func groupStatus(rollout *onboarding.SidecarRollout, group string) onboarding.GroupRollout {
-	for _, status := range rollout.Status.Groups {
-		if status.Name == group {
-			return status
+// groupStatus returns a group's part of the status of a rollout, which may be nil.
+func groupStatus(rollout onboarding.Rollout, group string) onboarding.GroupRollout {
+	if rollout != nil {
+		for _, status := range rollout.Progress().Groups {
+			if status.Name == group {
+				return status
+			}
 		}
 	}
 	return onboarding.GroupRollout{Name: group}

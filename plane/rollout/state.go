@@ -46,7 +46,8 @@ func (c *Controller) deleteStates(ctx context.Context, namespace string, groups 
 	}
 	for i := range states.Items {
 		state := &states.Items[i]
-		if _, exists := groups[state.Spec.Group]; exists || state.Spec.Namespace != namespace || time.Since(state.Spec.Halt.Since.Time) < keepHalt {
+		halted := min(time.Since(state.Spec.Halt.Since.Time), time.Since(state.Spec.Agents.Halt.Since.Time)) < keepHalt
+		if _, exists := groups[state.Spec.Group]; exists || state.Spec.Namespace != namespace || halted {
 			continue
 		}
 		if err := c.Cluster.Delete(ctx, state.DeepCopy(), client.Preconditions{ResourceVersion: &state.ResourceVersion}); err != nil {

@@ -27,20 +27,25 @@ type Group struct {
 	State    onboarding.GroupStateSpec
 	// Status is the group's part of its rollout's status, if it has one.
 	Status onboarding.GroupRollout
+	// AgentPlan and AgentStatus are the same for the group's agents.
+	AgentPlan   Plan
+	AgentStatus onboarding.GroupRollout
 }
 
 // Outcome is what a step wants stored. Its turns count only once the state is.
 type Outcome struct {
-	State  onboarding.GroupStateSpec
-	Status onboarding.GroupRollout
+	State               onboarding.GroupStateSpec
+	Status, AgentStatus onboarding.GroupRollout
 	// Stuck says that a change needs an operator.
 	Stuck  bool
 	Events []kube.Event
 }
 
+// step is one kind of change to a group: that of its sidecars, or that of its agents.
 type step struct {
 	Group
-	hosts      []*host
+	hosts []*host
+	// generation names the change. It is empty while the group's settings are not valid.
 	generation string
 	// proofs counts the hosts that serve on the generation, and have passed their trial.
 	proofs int
@@ -54,26 +59,43 @@ type step struct {
 func Step(group Group) Outcome {
 	s := &step{Group: group, next: group.State, status: group.Status}
 	for _, record := range group.Hosts {
-		s.hosts = append(s.hosts, newHost(record))
+		h := newHost(record)
+		h.busy = group.State.Agents.TurnOf(h.name).Kind != "" || record.Status.Agent.OnTrial
+		s.hosts = append(s.hosts, h)
 	}
-	slices.SortFunc(s.hosts, func(a, b *host) int { return cmp.Compare(a.name, b.name) })
 	if s.Template != nil {
 		s.generation = s.Template.Generation(s.Plan.Release())
+	}
+	s.review()
+	if s.Template != nil {
+		s.noteVersion()
+		s.noteSettings()
+	}
+	phase, message := s.phase()
+	s.giveTurns(phase == onboarding.RolloutProgressing)
+	s.next.Turns = s.listTurns()
+	stuck := s.report(phase, message)
+
+	agents, agentStatus, agentEvents := stepAgents(group, s.next)
+	s.next.Agents = agents
+	stuck = stuck || agents.Halt.Message != ""
+	return Outcome{State: s.next, Status: s.status, AgentStatus: agentStatus, Stuck: stuck, Events: append(s.events, agentEvents...)}
+}
+
+// review takes in what the hosts have done since the last step.
+func (s *step) review() {
+	slices.SortFunc(s.hosts, func(a, b *host) int { return cmp.Compare(a.name, b.name) })
+	if s.generation != "" {
 		s.proofs = s.count(s.proves)
 		s.status.Version, s.status.ProvenVersion = s.Plan.Version, cmp.Or(s.status.ProvenVersion, s.commonVersion())
 	}
 	if !s.holds(s.next.Halt) {
 		s.next.Halt = onboarding.Halt{}
 	}
-	if s.endTurns(); s.Template != nil {
+	s.endTurns()
+	if s.generation != "" {
 		s.findHalt()
-		s.noteProof()
 	}
-	phase, message := s.phase()
-	s.giveTurns(phase == onboarding.RolloutProgressing)
-	s.next.Turns = s.listTurns()
-	stuck := s.report(phase, message)
-	return Outcome{State: s.next, Status: s.status, Stuck: stuck, Events: s.events}
 }
 
 func (s *step) count(matches func(*host) bool) (n int) {
@@ -111,8 +133,8 @@ func (s *step) commonVersion() (common string) {
 	return common
 }
 
-// noteProof keeps track of what new hosts get, and of the version for an undo.
-func (s *step) noteProof() {
+// noteVersion keeps track of the version that every host has served on, and of the one for an undo.
+func (s *step) noteVersion() {
 	all := len(s.hosts)
 	served := s.proofs > 0 && s.count(func(h *host) bool { return h.serving() || h.cordoned() }) == all
 	// An earlier release of the plane kept no state.
@@ -125,7 +147,11 @@ func (s *step) noteProof() {
 			s.status.ProvenVersion = target
 		}
 	}
+}
 
+// noteSettings keeps track of the settings that new hosts get.
+func (s *step) noteSettings() {
+	all := len(s.hosts)
 	// An agent that names no probe takes each new one untried.
 	probe := s.Template.ProbeDigest()
 	if s.count(func(h *host) bool { return h.sidecar.Probe != "" }) == 0 {
@@ -143,7 +169,7 @@ func (s *step) noteProof() {
 func (s *step) phase() (onboarding.RolloutPhase, string) {
 	allUpdated := s.updated() == len(s.hosts)
 	switch {
-	case s.Template == nil:
+	case s.generation == "":
 		return onboarding.RolloutBlocked, s.Invalid
 	case s.next.Halt.Message != "":
 		return onboarding.RolloutHalted, s.next.Halt.Message + "; " + s.Plan.howToRetry()
@@ -177,16 +203,9 @@ func (s *step) report(phase onboarding.RolloutPhase, message string) (stuck bool
 		stuck, s.next.Stopped = true, "it is blocked: "+message
 	case onboarding.RolloutPaused:
 		s.next.Stopped = "the group's rollout is paused"
-	case onboarding.RolloutProgressing:
-		message = fmt.Sprintf("%d switching; waiting for %s", s.count(func(h *host) bool { return h.hasTurnFor(s.generation) }), s.waitingFor())
-	case onboarding.RolloutComplete:
+	case onboarding.RolloutProgressing, onboarding.RolloutComplete:
 	}
-	s.status.RolloutProgress = onboarding.RolloutProgress{Phase: phase, Message: message}
-	s.status.Hosts, s.status.Updated = int32(len(s.hosts)), int32(s.updated()) //nolint:gosec // No cluster holds so many.
-	for _, h := range s.hosts {
-		s.status.Draining += h.sidecar.Draining
-		s.status.DrainingConnections += int64(h.sidecar.DrainingConnections)
-	}
+	s.setProgress(phase, message)
 
 	wanted := phase == onboarding.RolloutProgressing && len(s.candidates()) > 0 || s.count(func(h *host) bool { return h.connected && h.sidecar.OwnChange != "" }) > 0
 	if wanted && s.count((*host).changing) == 0 {
@@ -202,19 +221,36 @@ func (s *step) report(phase onboarding.RolloutPhase, message string) (stuck bool
 	return stuck
 }
 
+func (s *step) setProgress(phase onboarding.RolloutPhase, message string) {
+	if phase == onboarding.RolloutProgressing {
+		message = fmt.Sprintf("%d switching; waiting for %s", s.count(func(h *host) bool { return h.hasTurnFor(s.generation) }), s.waitingFor())
+	}
+	s.status.RolloutProgress = onboarding.RolloutProgress{Phase: phase, Message: message}
+	s.status.Hosts, s.status.Updated = int32(len(s.hosts)), int32(s.updated()) //nolint:gosec // No cluster holds so many.
+	for _, h := range s.hosts {
+		s.status.Draining += h.sidecar.Draining
+		s.status.DrainingConnections += int64(h.sidecar.DrainingConnections)
+	}
+}
+
 // waitingFor names the hosts that hold a change up: those that use the budget, or else those that lack the change.
 func (s *step) waitingFor() string {
-	const shown = 3
 	awaited := slices.DeleteFunc(slices.Clone(s.hosts), func(h *host) bool { return !h.unavailable() })
 	if len(awaited) == 0 {
 		awaited = slices.DeleteFunc(slices.Clone(s.hosts), s.proves)
 	}
 	var names []string
-	for _, h := range awaited[:min(len(awaited), shown)] {
+	for _, h := range awaited {
 		names = append(names, h.describe())
 	}
-	if len(awaited) > shown {
-		names = append(names, fmt.Sprint(len(awaited)-shown, " more"))
+	return someOf(names)
+}
+
+// someOf lists the first few hosts, and counts the rest.
+func someOf(names []string) string {
+	const shown = 3
+	if len(names) > shown {
+		names = append(names[:shown:shown], fmt.Sprint(len(names)-shown, " more"))
 	}
 	return strings.Join(names, ", ")
 }

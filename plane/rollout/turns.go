@@ -57,7 +57,7 @@ func (s *step) halt(turn onboarding.Turn, message string) {
 
 // holds reports whether a halt concerns the group's present change. Invalid settings lift none.
 func (s *step) holds(halt onboarding.Halt) bool {
-	return s.Template == nil || halt.Generation == s.generation || halt.Release != "" && halt.Release == s.Plan.Release()
+	return s.generation == "" || halt.Generation == s.generation || halt.Release != "" && halt.Release == s.Plan.Release()
 }
 
 // findHalt looks for hosts that show the change to be bad, outside a turn too.
@@ -122,7 +122,7 @@ func (s *step) giveTurns(moving bool) {
 			}
 			turn.Kind = onboarding.TurnCordon
 			give(h, turn)
-		case h.turn.Kind != "":
+		case h.turn.Kind != "" || h.busy:
 		case h.connected && h.sidecar.OwnChange != "":
 			give(h, onboarding.Turn{Host: h.name, Kind: onboarding.TurnOwnChange, Change: h.sidecar.OwnChange})
 		}
@@ -144,7 +144,7 @@ func (s *step) candidates() []*host {
 	for _, h := range s.hosts {
 		// A host on trial of an earlier change goes straight on to this one.
 		free := h.turn.Kind == "" || h.turn.Kind == onboarding.TurnGeneration && h.turn.Change != s.generation && h.sidecar.OnTrial
-		if free && h.connected && h.sidecar.Staged == s.generation && (h.healthy || s.proofs > 0 || h.sidecar.Postponed != s.generation) {
+		if free && !h.busy && h.connected && h.sidecar.Staged == s.generation && (h.healthy || s.proofs > 0 || h.sidecar.Postponed != s.generation) {
 			ready = append(ready, h)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 // The units that the packages install.
 const (
 	AgentUnit   = "onboarding-agent.service"
+	UpdaterUnit = "onboarding-updater.service"
 	SidecarUnit = "onboarding-sidecar.service"
 )
 

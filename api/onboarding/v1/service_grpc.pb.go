@@ -33,7 +33,7 @@ const (
 type OnboardingServiceClient interface {
 	// Link carries the join and everything after it.
 	Link(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[LinkRequest, LinkResponse], error)
-	// Download sends a sidecar package to an enrolled host.
+	// Download sends a package of the sidecar or the agent to an enrolled host.
 	Download(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DownloadRequest, DownloadResponse], error)
 	// Tunnel carries one of the sidecar's TLS connections to its istiod.
 	Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TunnelRequest, TunnelResponse], error)
@@ -95,7 +95,7 @@ type OnboardingService_TunnelClient = grpc.BidiStreamingClient[TunnelRequest, Tu
 type OnboardingServiceServer interface {
 	// Link carries the join and everything after it.
 	Link(grpc.BidiStreamingServer[LinkRequest, LinkResponse]) error
-	// Download sends a sidecar package to an enrolled host.
+	// Download sends a package of the sidecar or the agent to an enrolled host.
 	Download(grpc.BidiStreamingServer[DownloadRequest, DownloadResponse]) error
 	// Tunnel carries one of the sidecar's TLS connections to its istiod.
 	Tunnel(grpc.BidiStreamingServer[TunnelRequest, TunnelResponse]) error

@@ -159,7 +159,9 @@ type HostState struct {
 	StatusPort  uint32                `protobuf:"varint,20,opt,name=status_port,json=statusPort,proto3" json:"status_port,omitempty"`
 	Inspections HostState_Inspections `protobuf:"varint,21,opt,name=inspections,proto3,enum=onboarding.v1.HostState_Inspections" json:"inspections,omitempty"`
 	// For one of several workloads: the host's port for some of the group's ports, by their names. The others keep their numbers.
-	HostPorts     map[string]uint32 `protobuf:"bytes,22,rep,name=host_ports,json=hostPorts,proto3" json:"host_ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	HostPorts map[string]uint32 `protobuf:"bytes,22,rep,name=host_ports,json=hostPorts,proto3" json:"host_ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// An agent that knows nothing of updates leaves this out.
+	AgentUpdate   *AgentUpdate `protobuf:"bytes,23,opt,name=agent_update,json=agentUpdate,proto3" json:"agent_update,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -344,6 +346,13 @@ func (x *HostState) GetInspections() HostState_Inspections {
 func (x *HostState) GetHostPorts() map[string]uint32 {
 	if x != nil {
 		return x.HostPorts
+	}
+	return nil
+}
+
+func (x *HostState) GetAgentUpdate() *AgentUpdate {
+	if x != nil {
+		return x.AgentUpdate
 	}
 	return nil
 }
@@ -789,8 +798,9 @@ type Standing struct {
 	// The health on its entry, or why it has none.
 	Health *Health `protobuf:"bytes,3,opt,name=health,proto3" json:"health,omitempty"`
 	// What an operator should know, though it may not keep the host from serving.
-	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	Permit        *Permit  `protobuf:"bytes,5,opt,name=permit,proto3" json:"permit,omitempty"`
+	Warnings      []string    `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Permit        *Permit     `protobuf:"bytes,5,opt,name=permit,proto3" json:"permit,omitempty"`
+	Agent         *AgentOffer `protobuf:"bytes,6,opt,name=agent,proto3" json:"agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -856,6 +866,13 @@ func (x *Standing) GetWarnings() []string {
 func (x *Standing) GetPermit() *Permit {
 	if x != nil {
 		return x.Permit
+	}
+	return nil
+}
+
+func (x *Standing) GetAgent() *AgentOffer {
+	if x != nil {
+		return x.Agent
 	}
 	return nil
 }
@@ -963,7 +980,7 @@ var File_onboarding_v1_state_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x19onboarding/v1/state.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xec\b\n" +
+	"\x19onboarding/v1/state.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1aonboarding/v1/update.proto\"\xab\t\n" +
 	"\tHostState\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12#\n" +
 	"\ragent_version\x18\x02 \x01(\tR\fagentVersion\x12\"\n" +
@@ -992,7 +1009,8 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"statusPort\x12F\n" +
 	"\vinspections\x18\x15 \x01(\x0e2$.onboarding.v1.HostState.InspectionsR\vinspections\x12F\n" +
 	"\n" +
-	"host_ports\x18\x16 \x03(\v2'.onboarding.v1.HostState.HostPortsEntryR\thostPorts\x1a9\n" +
+	"host_ports\x18\x16 \x03(\v2'.onboarding.v1.HostState.HostPortsEntryR\thostPorts\x12=\n" +
+	"\fagent_update\x18\x17 \x01(\v2\x1a.onboarding.v1.AgentUpdateR\vagentUpdate\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a<\n" +
@@ -1049,7 +1067,7 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"expires_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1f\n" +
 	"\vaccount_uid\x18\x03 \x01(\tR\n" +
 	"accountUid\x12'\n" +
-	"\x0fservice_account\x18\x04 \x01(\tR\x0eserviceAccount\"\xc0\x01\n" +
+	"\x0fservice_account\x18\x04 \x01(\tR\x0eserviceAccount\"\xf1\x01\n" +
 	"\bStanding\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1e\n" +
 	"\n" +
@@ -1057,7 +1075,8 @@ const file_onboarding_v1_state_proto_rawDesc = "" +
 	"registered\x12-\n" +
 	"\x06health\x18\x03 \x01(\v2\x15.onboarding.v1.HealthR\x06health\x12\x1a\n" +
 	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12-\n" +
-	"\x06permit\x18\x05 \x01(\v2\x15.onboarding.v1.PermitR\x06permit\"\x98\x02\n" +
+	"\x06permit\x18\x05 \x01(\v2\x15.onboarding.v1.PermitR\x06permit\x12/\n" +
+	"\x05agent\x18\x06 \x01(\v2\x19.onboarding.v1.AgentOfferR\x05agent\"\x98\x02\n" +
 	"\x06Permit\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\tR\n" +
@@ -1096,8 +1115,10 @@ var file_onboarding_v1_state_proto_goTypes = []any{
 	(*Permit)(nil),                // 8: onboarding.v1.Permit
 	nil,                           // 9: onboarding.v1.HostState.LabelsEntry
 	nil,                           // 10: onboarding.v1.HostState.HostPortsEntry
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
+	(*AgentUpdate)(nil),           // 11: onboarding.v1.AgentUpdate
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*AgentOffer)(nil),            // 13: onboarding.v1.AgentOffer
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
 }
 var file_onboarding_v1_state_proto_depIdxs = []int32{
 	4,  // 0: onboarding.v1.HostState.addresses:type_name -> onboarding.v1.Address
@@ -1108,17 +1129,19 @@ var file_onboarding_v1_state_proto_depIdxs = []int32{
 	6,  // 5: onboarding.v1.HostState.mesh_tokens:type_name -> onboarding.v1.MeshToken
 	0,  // 6: onboarding.v1.HostState.inspections:type_name -> onboarding.v1.HostState.Inspections
 	10, // 7: onboarding.v1.HostState.host_ports:type_name -> onboarding.v1.HostState.HostPortsEntry
-	1,  // 8: onboarding.v1.Address.type:type_name -> onboarding.v1.Address.Type
-	11, // 9: onboarding.v1.MeshToken.expires_at:type_name -> google.protobuf.Timestamp
-	5,  // 10: onboarding.v1.Standing.health:type_name -> onboarding.v1.Health
-	8,  // 11: onboarding.v1.Standing.permit:type_name -> onboarding.v1.Permit
-	12, // 12: onboarding.v1.Permit.ready_timeout:type_name -> google.protobuf.Duration
-	12, // 13: onboarding.v1.Permit.soak:type_name -> google.protobuf.Duration
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	11, // 8: onboarding.v1.HostState.agent_update:type_name -> onboarding.v1.AgentUpdate
+	1,  // 9: onboarding.v1.Address.type:type_name -> onboarding.v1.Address.Type
+	12, // 10: onboarding.v1.MeshToken.expires_at:type_name -> google.protobuf.Timestamp
+	5,  // 11: onboarding.v1.Standing.health:type_name -> onboarding.v1.Health
+	8,  // 12: onboarding.v1.Standing.permit:type_name -> onboarding.v1.Permit
+	13, // 13: onboarding.v1.Standing.agent:type_name -> onboarding.v1.AgentOffer
+	14, // 14: onboarding.v1.Permit.ready_timeout:type_name -> google.protobuf.Duration
+	14, // 15: onboarding.v1.Permit.soak:type_name -> google.protobuf.Duration
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_onboarding_v1_state_proto_init() }
@@ -1126,6 +1149,7 @@ func file_onboarding_v1_state_proto_init() {
 	if File_onboarding_v1_state_proto != nil {
 		return
 	}
+	file_onboarding_v1_update_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -61,6 +61,8 @@ sidecarImage:
 sidecarReleases: []
 # A volume, in a pod's own syntax, that holds istio-sidecar packages.
 sidecarVolume: {}
+# A volume that holds releases of the agent beside the image's own, each in a directory: see docs/agent-updates.md.
+agentReleaseVolume: {}
 
 # More flags for `onboarding-plane serve`, such as --lost-after=10s.
 extraArgs: []

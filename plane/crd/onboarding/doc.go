@@ -19,7 +19,7 @@ func GroupVersion() schema.GroupVersion {
 // AddToScheme registers this package's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion(), &JoinToken{}, &JoinTokenList{}, &Enrollment{}, &EnrollmentList{},
-		&SidecarRollout{}, &SidecarRolloutList{}, &GroupState{}, &GroupStateList{},
+		&SidecarRollout{}, &SidecarRolloutList{}, &AgentRollout{}, &AgentRolloutList{}, &GroupState{}, &GroupStateList{},
 		&HostRequest{}, &HostRequestList{}, &AbsentHost{}, &AbsentHostList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion())
 	return nil

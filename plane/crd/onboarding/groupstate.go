@@ -42,6 +42,20 @@ type GroupStateSpec struct {
 	Completed string `json:"completed,omitempty"`
 	// What new hosts get until the group's present settings are proven.
 	Proven ProvenSettings `json:"proven,omitempty,omitzero"`
+	// The same for the updates of the group's agents.
+	Agents AgentChanges `json:"agents,omitempty,omitzero"`
+}
+
+// AgentChanges is the state of a group's agent rollout.
+type AgentChanges struct {
+	// The hosts that may update their agent now.
+	// +listType=map
+	// +listMapKey=host
+	Turns []Turn `json:"turns,omitempty"`
+	// Why the rollout has stopped.
+	Halt Halt `json:"halt,omitempty,omitzero"`
+	// The last change that every host ran and served on.
+	Completed string `json:"completed,omitempty"`
 }
 
 // TurnKind says what a turn is for.
@@ -91,8 +105,13 @@ type ProvenSettings struct {
 }
 
 // TurnOf returns a host's turn, or the zero value.
-func (s *GroupStateSpec) TurnOf(host string) Turn {
-	for _, turn := range s.Turns {
+func (s *GroupStateSpec) TurnOf(host string) Turn { return turnOf(s.Turns, host) }
+
+// TurnOf returns a host's turn, or the zero value.
+func (a *AgentChanges) TurnOf(host string) Turn { return turnOf(a.Turns, host) }
+
+func turnOf(turns []Turn, host string) Turn {
+	for _, turn := range turns {
 		if turn.Host == host {
 			return turn
 		}

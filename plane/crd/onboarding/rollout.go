@@ -101,6 +101,8 @@ type RolloutProgress struct {
 	// The hosts that have passed their soak.
 	// +optional
 	Updated int32 `json:"updated"`
+	// The hosts that take no updates of their agent, which the other counts leave out.
+	Skipped int32 `json:"skipped,omitempty"`
 	// The replaced sidecars that still run, and about how many connections they hold.
 	Draining            int32 `json:"draining,omitempty"`
 	DrainingConnections int64 `json:"drainingConnections,omitempty"`

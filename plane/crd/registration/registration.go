@@ -160,6 +160,7 @@ type Status struct {
 	// The host waits for its turn to be cordoned.
 	CordonQueued bool          `json:"cordonQueued,omitempty"`
 	Sidecar      SidecarStatus `json:"sidecar,omitempty,omitzero"`
+	Agent        AgentStatus   `json:"agent,omitempty,omitzero"`
 	Entry        EntryStatus   `json:"entry,omitempty,omitzero"`
 	// What the host's team may know of its enrollment, which is in the plane's namespace.
 	Enrollment EnrollmentStatus `json:"enrollment,omitempty,omitzero"`

@@ -4,7 +4,7 @@
  * @typedef {{name: string, group: string, state: string, troubled: boolean, verdict: string, address: string, hostname: string, sidecar: string}} Row
  * @typedef {{hosts: number, troubled: number, states: Record<string, number>, sidecars: Record<string, number>, agents: Record<string, number>}} Tally
  * @typedef {Tally & {name: string, cells: {name: string, state: string, troubled: boolean}[]}} Group
- * @typedef {{name: string, version: string, paused: boolean, phase?: string, message?: string, hosts: number, updated: number}} Rollout
+ * @typedef {{name: string, kind: string, version: string, paused: boolean, phase?: string, message?: string, hosts: number, updated: number}} Rollout
  * @typedef {{time: string, reason: string, message: string, group?: string}} FleetEvent
  * @typedef {Tally & {namespace: string, gaps: string, worst: Row[], groups: Group[], allGroups: number,
  *   rollouts: Rollout[], brakes: FleetEvent[], refused: FleetEvent[]}} Overview

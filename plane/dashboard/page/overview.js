@@ -92,7 +92,7 @@ function groupCard(group) {
 function rolloutRow(rollout) {
   const phase = rollout.phase ?? "Progressing";
   const steer = (/** @type {string} */ label, /** @type {string} */ effect) =>
-    actionButton({ label, path: `rollouts/${rollout.name}/${label.toLowerCase()}`, question: `${label} ${rollout.name}?`, effect });
+    actionButton({ label, path: `rollouts/${rollout.name}/${label.toLowerCase()}?kind=${rollout.kind}`, question: `${label} ${rollout.name}?`, effect });
   return [
     el("span", { class: "word " + phase }, phase),
     el("div", {}, rollout.name, " ", quiet("to " + rollout.version)),

@@ -55,6 +55,67 @@ spec:
           spec:
             description: GroupStateSpec is the state of a group's changes.
             properties:
+              agents:
+                description: The same for the updates of the group's agents.
+                properties:
+                  completed:
+                    description: The last change that every host ran and served on.
+                    type: string
+                  halt:
+                    description: Why the rollout has stopped.
+                    properties:
+                      generation:
+                        type: string
+                      message:
+                        type: string
+                      release:
+                        description: The version and attempt of the rollout, if the
+                          change had a new version. An edit of the group then does
+                          not lift the halt.
+                        type: string
+                      since:
+                        format: date-time
+                        type: string
+                    type: object
+                  turns:
+                    description: The hosts that may update their agent now.
+                    items:
+                      description: Turn lets one host make one change.
+                      properties:
+                        change:
+                          description: The generation, or the host's name for its
+                            own change. For a cordon, it is the generation whose turn
+                            the cordon has interrupted, if any.
+                          type: string
+                        host:
+                          type: string
+                        kind:
+                          description: TurnKind says what a turn is for.
+                          type: string
+                        othersServe:
+                          description: The host does not serve on an unproven generation,
+                            while others serve without it.
+                          type: boolean
+                        overlapOnly:
+                          description: The group cannot spare the host, so its new
+                            sidecar must start beside the old one.
+                          type: boolean
+                        release:
+                          description: The version and attempt of the rollout, if
+                            the change has a new version.
+                          type: string
+                        unproven:
+                          description: No other host serves on the generation yet.
+                          type: boolean
+                      required:
+                      - host
+                      - kind
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - host
+                    x-kubernetes-list-type: map
+                type: object
               completed:
                 description: The last generation that every host ran and served on.
                 type: string

@@ -163,6 +163,11 @@ spec:
                     provenVersion:
                       description: The version that new hosts get.
                       type: string
+                    skipped:
+                      description: The hosts that take no updates of their agent,
+                        which the other counts leave out.
+                      format: int32
+                      type: integer
                     updated:
                       description: The hosts that have passed their soak.
                       format: int32
@@ -188,6 +193,11 @@ spec:
               phase:
                 description: RolloutPhase is the verdict on a rollout.
                 type: string
+              skipped:
+                description: The hosts that take no updates of their agent, which
+                  the other counts leave out.
+                format: int32
+                type: integer
               updated:
                 description: The hosts that have passed their soak.
                 format: int32

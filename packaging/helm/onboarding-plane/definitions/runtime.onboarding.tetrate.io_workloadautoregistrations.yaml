@@ -390,6 +390,36 @@ spec:
               address:
                 description: The address on the entry.
                 type: string
+              agent:
+                description: AgentStatus is how far a host has got with an update
+                  of its agent. A change names a rollout's version and attempt.
+                properties:
+                  onTrial:
+                    description: Whether an update has begun that the host may yet
+                      undo.
+                    type: boolean
+                  problem:
+                    description: Why it refuses the change on offer.
+                    type: string
+                  rejected:
+                    description: The change that it tried and undid, and why.
+                    type: string
+                  rejection:
+                    type: string
+                  staged:
+                    description: The change that it is ready to install.
+                    type: string
+                  updates:
+                    description: AgentUpdates says whether a host takes updates of
+                      its agent.
+                    type: string
+                  version:
+                    description: The version of the package that the host runs.
+                    type: string
+                  waiting:
+                    description: What it waits for.
+                    type: string
+                type: object
               brakeReleased:
                 description: Set by an operator, so that the brake no longer holds
                   this host.

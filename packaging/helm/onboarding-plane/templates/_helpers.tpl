@@ -78,7 +78,7 @@ subjects:
   resources: [workloadautoregistrations]
   verbs: [get, list, watch]
 - apiGroups: [onboarding.mesh.internal]
-  resources: [absenthosts, jointokens, sidecarrollouts]
+  resources: [absenthosts, agentrollouts, jointokens, sidecarrollouts]
   verbs: [get, list, watch]
 - apiGroups: [authorization.onboarding.tetrate.io]
   resources: [onboardingpolicies]

@@ -100,6 +100,9 @@ spec:
             {{- if .Values.sidecarVolume }}
             - --sidecar-dir=/var/lib/onboarding-plane/sidecars
             {{- end }}
+            {{- if .Values.agentReleaseVolume }}
+            - --agent-release-dir=/var/lib/onboarding-plane/agent-releases
+            {{- end }}
             {{- if .Values.tls.plaintext }}
             - --plaintext
             {{- end }}
@@ -157,6 +160,9 @@ spec:
             {{- if .Values.sidecarVolume }}
             - {name: sidecars, mountPath: /var/lib/onboarding-plane/sidecars, readOnly: true}
             {{- end }}
+            {{- if .Values.agentReleaseVolume }}
+            - {name: agent-releases, mountPath: /var/lib/onboarding-plane/agent-releases, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -177,6 +183,10 @@ spec:
         {{- end }}
         {{- with .Values.sidecarVolume }}
         - name: sidecars
+          {{- toYaml . | nindent 10 }}
+        {{- end }}
+        {{- with .Values.agentReleaseVolume }}
+        - name: agent-releases
           {{- toYaml . | nindent 10 }}
         {{- end }}
         {{- with .Values.extraVolumes }}

@@ -26,7 +26,7 @@ rules:
     resources: [hostrequests]
     verbs: [get, list, watch, create, delete]
   - apiGroups: [onboarding.mesh.internal]
-    resources: [jointokens, sidecarrollouts]
+    resources: [agentrollouts, jointokens, sidecarrollouts]
     verbs: [create, update, patch, delete]
   - apiGroups: [authorization.onboarding.tetrate.io]
     resources: [onboardingpolicies]
@@ -47,7 +47,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [onboarding.mesh.internal], apiVersions: ["*"], operations: [CREATE], resources: [hostrequests]}
-      - {apiGroups: [onboarding.mesh.internal], apiVersions: ["*"], operations: [UPDATE], resources: [enrollments, jointokens, sidecarrollouts]}
+      - {apiGroups: [onboarding.mesh.internal], apiVersions: ["*"], operations: [UPDATE], resources: [agentrollouts, enrollments, jointokens, sidecarrollouts]}
   matchConditions:
     # The plane stamps an enrollment with the name from a request. Another plane has a policy of its own.
     - name: not-a-plane
