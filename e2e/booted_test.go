@@ -122,9 +122,11 @@ spec: {allow: [{workloads: [{aws: {accounts: [%q], ec2: {}}}], onboardTo: [{work
 }
 
 // pastedLine returns the line that `token create` shows for group "server".
-func (b *bootedMesh) pastedLine() string {
+func (b *bootedMesh) pastedLine() string { return b.pastedLineFor("server") }
+
+func (b *bootedMesh) pastedLineFor(group string) string {
 	b.t.Helper()
-	cmd := exec.CommandContext(b.t.Context(), b.PlaneCommand, "token", "create", b.Namespace+"/server",
+	cmd := exec.CommandContext(b.t.Context(), b.PlaneCommand, "token", "create", b.Namespace+"/"+group,
 		"--kubeconfig", b.Kubeconfig, "--plane-namespace", b.plane.Namespace)
 	var shown strings.Builder
 	cmd.Stderr = &shown

@@ -61,16 +61,19 @@ func applyRollout(m *lab.Mesh, name, spec string) {
 	m.Apply(fmt.Sprintf("{apiVersion: onboarding.mesh.internal/v1alpha1, kind: SidecarRollout, metadata: {name: %s}, spec: {%s}}", name, spec))
 }
 
-func awaitRollout(m *lab.Mesh, name string, phase onboarding.RolloutPhase, message string) onboarding.SidecarRolloutStatus {
-	var rollout onboarding.SidecarRollout
+func awaitRollout(m *lab.Mesh, name string, phase onboarding.RolloutPhase, message string) onboarding.RolloutStatus {
+	return awaitRolloutOf(m, new(onboarding.SidecarRollout), name, phase, message)
+}
+
+func awaitRolloutOf(m *lab.Mesh, rollout onboarding.Rollout, name string, phase onboarding.RolloutPhase, message string) onboarding.RolloutStatus {
 	m.Eventually(fmt.Sprintf("rollout %s to be %s %s", name, phase, message), func() error {
-		m.Check(m.Get(name, &rollout))
-		if status := rollout.Status; status.ObservedGeneration != rollout.Generation || status.Phase != phase || !strings.Contains(status.Message, message) {
+		m.Check(m.Get(name, rollout))
+		if status := *rollout.Progress(); status.ObservedGeneration != rollout.GetGeneration() || status.Phase != phase || !strings.Contains(status.Message, message) {
 			return fmt.Errorf("its status is %+v", status)
 		}
 		return nil
 	})
-	return rollout.Status
+	return *rollout.Progress()
 }
 
 // watchWithdrawals follows every write to a group's entries. Its result is the

@@ -146,7 +146,12 @@ func (u *Updater) undo(ctx context.Context) error {
 		u.updates.Trial = nil
 		return nil
 	}
-	if err := u.install(ctx, trial.From); err != nil {
+	switch err := u.install(ctx, trial.From); {
+	case err == nil:
+	case ctx.Err() == nil && u.System.Installed().String() == trial.From:
+		// The package manager cannot work here, as with a read-only /usr. A trial that never ended would hold up the group's other changes.
+		u.updates.Rejection += "; the old agent is in place, but installing its package again failed too, so check the host's package manager"
+	default:
 		u.noteWaiting(fmt.Errorf("cannot put the old agent back yet: %w", err))
 		return err
 	}

@@ -29,6 +29,7 @@ type fakeMachine struct {
 	// behave edits the status of the new agent at some age, and says whether it has crashed.
 	behave     func(age time.Duration, status *control.Status) (crashed bool)
 	installErr error
+	readOnly   bool
 	// cutAt is the number of the call before which the power goes.
 	calls, cutAt int
 }
@@ -69,6 +70,9 @@ func (m *fakeMachine) start() {
 
 func (m *fakeMachine) Install(_ context.Context, path string) error {
 	m.call()
+	if m.readOnly {
+		return errors.New("read-only file system")
+	}
 	content, err := os.ReadFile(path)
 	updatetest.Check(m.t, err)
 	m.installs = append(m.installs, string(content))
@@ -186,6 +190,14 @@ func TestPackageThatFailsHalfWayIsUndoneAndNotTriedAgain(t *testing.T) {
 		if len(m.installs) > 0 {
 			t.Errorf("the same attempt installed %v", m.installs)
 		}
+	})
+}
+
+func TestPackageManagerThatCannotWorkEndsTheTrial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newFakeMachine(t)
+		m.readOnly = true
+		m.expect("a read-only /usr", m.run(), "read-only file system; the old agent is in place")
 	})
 }
 
