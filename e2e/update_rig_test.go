@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -63,7 +64,9 @@ func newUpdateMesh(t *testing.T) updateMesh {
 	releases := newAgentReleases(t, b.Mesh)
 	releases.publish("1.0.0", "", "")
 	b.AddGroup("server", lab.Proxyless, b.EchoProbe())
-	b.plane = b.StartPlane(lab.PlaneOptions{Listener: b.listen(), Flags: []string{"--package-dir", releases.dir + "/1.0.0", "--agent-release-dir", releases.dir}})
+	b.plane = b.StartPlane(lab.PlaneOptions{Listener: b.listen(), Flags: []string{
+		"--package-dir", releases.dir + "/1.0.0", "--agent-release-dir", releases.dir, "--ask-sidecars", netip.PrefixFrom(b.network.Gateway, 24).Masked().String(),
+	}})
 	return updateMesh{b, releases}
 }
 

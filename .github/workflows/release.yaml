@@ -9,6 +9,8 @@ permissions: {}
 jobs:
   release:
     runs-on: ubuntu-24.04
+    # Every host runs as root what the signing key signs, so the key is a secret of an environment that needs an approval.
+    environment: release
     permissions:
       contents: write
       packages: write

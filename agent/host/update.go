@@ -84,7 +84,7 @@ func (h *Host) keepUpdate() {
 			offers = append(offers, m.agentOffer())
 		}
 		var chosen int
-		chosen, u.conflict = chooseOffer(offers)
+		chosen, u.conflict = chooseOffer(offers, u.report.GetRejected())
 		if chosen >= 0 {
 			link := &h.members[chosen].link
 			offer, follower.Download, clients = offers[chosen], link.client.Download, link.clients
@@ -112,13 +112,15 @@ func (m *member) agentOffer() *onboardingv1.AgentOffer {
 
 // chooseOffer returns the place of the offer to follow, or -1. Several workloads share one agent, so their rollouts must agree on the version.
 // A turn in any of them will do: to wait for a turn in each could deadlock two groups.
-func chooseOffer(offers []*onboardingv1.AgentOffer) (chosen int, conflict string) {
+func chooseOffer(offers []*onboardingv1.AgentOffer, rejected string) (chosen int, conflict string) {
 	rank := func(offer *onboardingv1.AgentOffer) int {
 		switch {
-		case offer.GetPermit() != nil:
-			return 3
-		case offer.GetChange() != "":
+		case offer.GetChange() != "" && offer.GetChange() == rejected:
 			return 2
+		case offer.GetPermit() != nil:
+			return 4
+		case offer.GetChange() != "":
+			return 3
 		case offer != nil:
 			return 1
 		}

@@ -40,9 +40,9 @@ func TestSeveralWorkloadsFollowOneOffer(t *testing.T) {
 		conflict bool
 	}{
 		{[]*offer{nil}, -1, false}, {[]*offer{nil, none}, 1, false}, {[]*offer{none, one, nil}, 1, false},
-		{[]*offer{one, turn}, 1, false}, {[]*offer{turn, none, other}, -1, true},
+		{[]*offer{{Change: "1#9", Version: "1"}, one}, 1, false}, {[]*offer{one, turn}, 1, false}, {[]*offer{turn, none, other}, -1, true},
 	} {
-		if chosen, conflict := chooseOffer(test.offers); chosen != test.chosen || (conflict != "") != test.conflict {
+		if chosen, conflict := chooseOffer(test.offers, "1#9"); chosen != test.chosen || (conflict != "") != test.conflict {
 			t.Errorf("of %v it chose %d, with %q", test.offers, chosen, conflict)
 		}
 	}

@@ -20,7 +20,8 @@ type Updates struct {
 	// Rejected is the last change that the host refused or undid, and Rejection says why.
 	Rejected  string `json:"rejected,omitempty"`
 	Rejection string `json:"rejection,omitempty"`
-	// Previous is the file name of the package that the last update replaced.
+	// Passed and Previous are the file names of the last package that passed its trial, and of the one that it replaced.
+	Passed   string `json:"passed,omitempty"`
 	Previous string `json:"previous,omitempty"`
 }
 

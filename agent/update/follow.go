@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"mesh.internal/onboarding/agent/state"
@@ -41,6 +42,7 @@ func (f Follower) Report() (*onboardingv1.AgentUpdate, state.Updates) {
 		report.Problem = err.Error() + "; remove that file on the host"
 	}
 	report.HoldsPackage, report.OnTrial, report.Rejected, report.Rejection = f.Store.Has(f.Running), updates.Trial != nil, updates.Rejected, updates.Rejection
+	report.PassedTrial = updates.Passed == f.Running.String()
 	if updates.Trial != nil {
 		report.Waiting = updates.Trial.Waiting
 	}
@@ -71,7 +73,7 @@ func (f *following) step(ctx context.Context) (report *onboardingv1.AgentUpdate,
 	report, updates := f.Report()
 	if report.GetOnTrial() {
 		// Somebody may have stopped the updater, and an update must not stay half done.
-		f.ask(ctx, nil)
+		f.ask(ctx, f.goBack(updates.Trial))
 		return report, true
 	}
 	if f.offer == nil || report.GetProblem() != "" {
@@ -89,7 +91,7 @@ func (f *following) step(ctx context.Context) (report *onboardingv1.AgentUpdate,
 	}
 	if refused {
 		report.Problem = f.stageErr.Error()
-	} else if err := cmp.Or(f.stageErr, f.Store.System.Obstacle(f.Running.Format)); err != nil {
+	} else if err := cmp.Or(f.stageErr, f.obstacle()); err != nil {
 		report.Waiting = err.Error()
 	} else {
 		report.Staged = change
@@ -101,6 +103,22 @@ func (f *following) step(ctx context.Context) (report *onboardingv1.AgentUpdate,
 		}
 	}
 	return report, true
+}
+
+// goBack returns the request that ends a trial early, if the rollout has returned to the version that it began from.
+func (f *following) goBack(trial *state.UpdateTrial) *state.UpdateRequest {
+	if from, _ := agentpackage.Parse(trial.From); from.Version != f.offer.GetVersion() {
+		return nil
+	}
+	return &state.UpdateRequest{Change: f.offer.GetChange(), Version: f.offer.GetVersion()}
+}
+
+// obstacle is nil once the updater is making its copies, which use up some of the room. The host would lose its turn while it installs.
+func (f *following) obstacle() error {
+	if _, err := os.Stat(f.Store.System.TrialDir()); err == nil {
+		return nil
+	}
+	return f.Store.System.Obstacle(f.Running.Format)
 }
 
 // stage gets the package on offer if it is wanted, and the running one, which an undo would need.

@@ -28,6 +28,9 @@ func (s System) Dir() state.UpdaterDir {
 	return state.UpdaterDir(s.path("/var/lib/onboarding-updater"))
 }
 
+// TrialDir holds the updater's copies of all that an undo needs. It exists only during an update.
+func (s System) TrialDir() string { return filepath.Join(string(s.Dir()), "trial") }
+
 // Installed returns the package whose files are on the host now, or the zero value if there is none.
 func (s System) Installed() agentpackage.Name {
 	name, _ := readName(s.path("/usr/share/onboarding-agent/package"))

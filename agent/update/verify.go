@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -83,7 +84,7 @@ func (s System) Verify(name agentpackage.Name, release *onboardingv1.AgentReleas
 
 func (s System) checkSignature(version string, release *onboardingv1.AgentRelease) error {
 	held, unreadable := s.heldKeys()
-	trusted := append(signedByOneOf(held, release.GetKey()), held...)
+	trusted := append(successors(held, s.presentKey(held), release.GetKey()), held...)
 	_, err := openpgp.CheckArmoredDetachedSignature(trusted, bytes.NewReader(release.GetChecksums()), bytes.NewReader(release.GetSignature()), nil)
 	switch {
 	case err == nil:
@@ -93,8 +94,8 @@ func (s System) checkSignature(version string, release *onboardingv1.AgentReleas
 	case len(held) == 0:
 		return refuse("cannot verify agent %s: the host holds no release key; put the release's %s in %s", version, agentpackage.KeyFile, KeysDir)
 	case errors.Is(err, pgperrors.ErrUnknownIssuer):
-		return refuse("agent %s is signed by a key that the host does not hold, and that no key in its %s has signed; "+
-			"if the release key has changed, sign the new key with the old one and make the release again", version, KeysDir)
+		return refuse("agent %s is signed by a key that the host does not hold, and that the key of its present release has not signed; "+
+			"if the release key has changed, sign the new key with the old one and make the release again", version)
 	}
 	return refuse("the signature of agent %s is not valid (%w); check the host's clock, and copy the release to the plane again", version, err)
 }
@@ -118,7 +119,9 @@ func (s System) heldKeys() (keys openpgp.EntityList, problem error) {
 			problem = err
 		}
 	}
-	return keys, problem
+	// A key may be in two files, as the package brought it and as its owner has since revoked it.
+	revoked := slices.DeleteFunc(slices.Clone(keys), func(key *openpgp.Entity) bool { return !key.Revoked(time.Now()) })
+	return append(revoked, keys...), problem
 }
 
 // parseKeys reads each block of a file, which may be several exported keys one after another.
@@ -137,36 +140,51 @@ func parseKeys(path, text string) (keys openpgp.EntityList, _ error) {
 	return keys, nil
 }
 
-// signedByOneOf returns those of some offered keys that a held key has certified, as `gpg --sign-key` does.
-func signedByOneOf(held openpgp.EntityList, offered []byte) (signed openpgp.EntityList) {
+// presentKey returns the key that came with the installed package, as the host holds it, or nil if the owner has deleted or revoked it.
+// Only this one can bring in a new key. Otherwise an early key would go on vouching for a later one that was stolen and has been deleted.
+func (s System) presentKey(held openpgp.EntityList) *openpgp.Entity {
+	packaged, _ := config.ReadFile(s.path("/usr/share/onboarding-agent/release-key.asc"), parseKeys)
+	if len(packaged) == 0 {
+		return nil
+	}
+	var present *openpgp.Entity
+	for _, key := range held {
+		if !sameKey(key, packaged[0]) {
+			continue
+		}
+		if _, usable := key.CertificationKey(time.Now()); !usable {
+			return nil
+		}
+		present = key
+	}
+	return present
+}
+
+func sameKey(a, b *openpgp.Entity) bool {
+	return bytes.Equal(a.PrimaryKey.Fingerprint, b.PrimaryKey.Fingerprint)
+}
+
+// successors returns those of some offered keys that the present one has certified, as `gpg --sign-key` does.
+func successors(held openpgp.EntityList, present *openpgp.Entity, offered []byte) (signed openpgp.EntityList) {
 	// Keys that cannot be read are keys that the host does not trust.
 	keys, _ := openpgp.ReadArmoredKeyRing(bytes.NewReader(offered))
 	for _, key := range keys {
-		for _, identity := range key.Identities {
-			for _, signature := range identity.Signatures {
-				if certifies(held, key, identity.Name, signature) {
-					signed = append(signed, key)
-				}
-			}
+		// The plane's copy of a held key could lack its revocation or its expiry, so the host's own copy is the one that counts.
+		isHeld := slices.ContainsFunc(held, func(own *openpgp.Entity) bool { return sameKey(own, key) })
+		if present != nil && !isHeld && certifies(present, key) {
+			signed = append(signed, key)
 		}
 	}
 	return signed
 }
 
-func certifies(held openpgp.EntityList, key *openpgp.Entity, userID string, signature *packet.Signature) bool {
-	now := time.Now()
-	if signature.SigType == packet.SigTypeCertificationRevocation || signature.SigExpired(now) {
-		return false
-	}
-	for _, signer := range held {
-		// The plane's copy of a held key could lack its revocation or its expiry, so the host's own copy is the one that counts.
-		if bytes.Equal(signer.PrimaryKey.Fingerprint, key.PrimaryKey.Fingerprint) {
-			return false
-		}
-	}
-	for _, signer := range held {
-		if _, usable := signer.CertificationKey(now); usable && signer.PrimaryKey.VerifyUserIdSignature(userID, key.PrimaryKey, signature) == nil {
-			return true
+func certifies(signer, key *openpgp.Entity) bool {
+	for _, identity := range key.Identities {
+		for _, signature := range identity.Signatures {
+			if signature.SigType != packet.SigTypeCertificationRevocation && !signature.SigExpired(time.Now()) &&
+				signer.PrimaryKey.VerifyUserIdSignature(identity.Name, key.PrimaryKey, signature) == nil {
+				return true
+			}
 		}
 	}
 	return false

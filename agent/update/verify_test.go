@@ -64,13 +64,14 @@ func TestKeyThatTheOwnerHasTakenAwayIsNotTrusted(t *testing.T) {
 	// The two keys have signed each other, and the plane still has the old one as it was.
 	byOld, byNext := old.SignedBy(current).Release(name), updatetest.NewKey(t).SignedBy(old).Release(name)
 	system := updatetest.NewSystem(t, "1.0.0", current)
+	updatetest.Write(t, system, update.KeysDir+"/as-it-came.asc", old.Public())
+	expectRefusal(t, "a deleted key that an earlier one has signed", system.Verify(name, byNext), "does not hold")
 	updatetest.Check(t, old.RevokeKey(packet.KeyCompromised, "", nil))
 	updatetest.Write(t, system, update.KeysDir+"/old.asc", old.Public())
 	expectRefusal(t, "a revoked key", system.Verify(name, byOld), "revoked")
-	expectRefusal(t, "a key that it has signed", system.Verify(name, byNext), "does not hold")
 
 	dir := string(system) + update.KeysDir
-	updatetest.Check(t, errors.Join(os.Remove(dir+"/old.asc"), os.Rename(dir+"/first.asc", dir+"/first.asc.off")))
+	updatetest.Check(t, errors.Join(os.Remove(dir+"/old.asc"), os.Remove(dir+"/as-it-came.asc"), os.Rename(dir+"/first.asc", dir+"/first.asc.off")))
 	expectRefusal(t, "a renamed key", system.Verify(name, current.Release(name)), "holds no release key")
 }
 

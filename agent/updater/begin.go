@@ -93,7 +93,7 @@ func (u *Updater) copyProgram() error {
 
 // copyOf returns the path of a file that lasts for one trial.
 func (u *Updater) copyOf(file string) string {
-	return filepath.Join(string(u.System.Dir()), "trial", file)
+	return filepath.Join(u.System.TrialDir(), file)
 }
 
 func (u *Updater) backup() state.Dir { return state.Dir(u.copyOf("state")) }

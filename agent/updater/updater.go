@@ -5,6 +5,7 @@ package updater
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -59,37 +60,44 @@ func (u *Updater) Run(ctx context.Context) error {
 	}
 	switch {
 	case u.updates.Trial != nil:
-		err = u.resume()
+		u.resume()
 	case request != nil && requestErr == nil:
 		err = u.begin(ctx, *request)
 	default:
 		err = requestErr
 	}
 	for err == nil && u.updates.Trial != nil {
-		if err = u.step(ctx); err == nil {
-			err = u.save()
-		}
+		err = u.step(ctx)
+		u.saveIfPossible()
 	}
 	if err != nil {
 		return err
+	}
+	// Until the outcome is stored, another run would take the last step again.
+	task.Retry(ctx, 10*time.Second, u.save)
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
 	return u.removeCopies()
 }
 
 func (u *Updater) save() error { return u.System.Dir().SaveUpdates(u.updates) }
 
-func (u *Updater) resume() error {
+// saveIfPossible is for the steps of a trial, since a full disk must not keep a faulty agent in place.
+func (u *Updater) saveIfPossible() {
+	if err := u.save(); err != nil {
+		u.Log.Warn("cannot store the update's state", "error", err)
+	}
+}
+
+func (u *Updater) resume() {
 	trial := u.updates.Trial
 	u.Log.Info("going on with an update that was interrupted", "package", trial.To, "step", trial.Step)
-	// An undo must not wait for room on the disk to count itself.
-	if trial.Step == state.UpdateUndo {
-		return nil
-	}
 	trial.Interruptions++
-	if trial.Interruptions > maxInterruptions {
+	if trial.Interruptions > maxInterruptions && trial.Step != state.UpdateUndo {
 		u.reject(fmt.Errorf("the update was interrupted %d times, as by reboots", trial.Interruptions))
 	}
-	return u.save()
+	u.saveIfPossible()
 }
 
 // step takes the trial's next step. An error leaves the trial where it was.
@@ -110,27 +118,22 @@ func (u *Updater) step(ctx context.Context) error {
 		failure = u.watch(ctx)
 		if failure == nil {
 			u.Log.Info("the new agent has passed its trial", "package", trial.To)
-			u.updates = state.Updates{Previous: trial.From}
+			u.updates = state.Updates{Passed: trial.To, Previous: trial.From}
 		}
 	default:
 		return u.undo(ctx)
 	}
-	if failure != nil && ctx.Err() != nil {
+	switch {
+	case failure == nil:
+	case ctx.Err() != nil:
 		return ctx.Err()
-	}
-	if failure != nil {
+	case errors.Is(failure, errGoBack):
+		u.Log.Info("undoing an update", "package", trial.To, "reason", failure)
+		trial.Step = state.UpdateUndo
+	default:
 		u.reject(failure)
-		// A full disk must not keep a faulty agent in place.
-		return u.saveAndUndo(ctx)
 	}
 	return nil
-}
-
-func (u *Updater) saveAndUndo(ctx context.Context) error {
-	if err := u.save(); err != nil {
-		u.Log.Warn("cannot store the update's state", "error", err)
-	}
-	return u.undo(ctx)
 }
 
 func (u *Updater) reject(reason error) {
@@ -194,6 +197,7 @@ func (u *Updater) noteWaiting(reason error) {
 	}
 	if text != trial.Waiting {
 		trial.Waiting = text
-		u.Log.Info("what the update waits for has changed", "reason", text, "saveError", u.save())
+		u.Log.Info("what the update waits for has changed", "reason", text)
+		u.saveIfPossible()
 	}
 }

@@ -250,6 +250,35 @@ func TestUndoGivesTheOldAgentAStateThatItReads(t *testing.T) {
 	})
 }
 
+func TestUndoOfTheRolloutEndsATrialEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newFakeMachine(t)
+		m.behave = func(time.Duration, *control.Status) bool { m.ask("1.0.0"); return false }
+		began := time.Now()
+		if stored := m.run(); m.running != m.old || stored != (state.Updates{}) || time.Since(began) > 5*time.Second {
+			t.Errorf("after %s, %s runs and the state is %+v", time.Since(began), m.running, stored)
+		}
+	})
+}
+
+func TestFaultyAgentIsUndoneOnceWhileNothingCanBeStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newFakeMachine(t)
+		file := string(m.updater.System.Dir()) + "/updates.json"
+		m.behave = func(time.Duration, *control.Status) bool {
+			// No file can take the place of a directory.
+			updatetest.Check(t, errors.Join(os.Remove(file), os.Mkdir(file, 0o700)))
+			m.behave = func(time.Duration, *control.Status) bool { return true }
+			time.AfterFunc(time.Hour, func() { _ = os.Remove(file) })
+			return true
+		}
+		m.expect("an hour later", m.run(), "crashed")
+		if len(m.installs) != 2 || time.Since(m.started) < 59*time.Minute {
+			t.Errorf("it installed %v, and the old agent has run for %s", m.installs, time.Since(m.started))
+		}
+	})
+}
+
 func TestAgentThatTheOwnerInstallsDuringATrialStays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newFakeMachine(t)

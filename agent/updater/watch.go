@@ -11,13 +11,21 @@ import (
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/api/agentpackage"
 )
+
+// errGoBack ends a trial with nothing held against the new agent.
+var errGoBack = errors.New("the rollout has gone back to the old version")
 
 // watch returns nil if the new agent is well at the end of its soak, has not crashed, and was never unwell for as long as the ready timeout.
 func (u *Updater) watch(ctx context.Context) error {
 	trial := u.updates.Trial
+	from, _ := agentpackage.Parse(trial.From)
 	lastWell, soakEnd := time.Now(), time.Time{}
 	for {
+		if request, _ := u.System.TakeRequest(); request != nil && request.Version == from.Version {
+			return errGoBack
+		}
 		if u.Machine.Crashed(ctx) {
 			return fmt.Errorf("agent %s crashed; see `journalctl -u onboarding-agent` on the host, or `onboarding-plane logs`", trial.Version)
 		}

@@ -13,7 +13,7 @@ type AgentReleases func(agentpackage.Name) *onboardingv1.AgentRelease
 func agentStatus(report *onboardingv1.AgentUpdate) registration.AgentStatus {
 	installed, _ := agentpackage.Parse(report.GetPackage())
 	status := registration.AgentStatus{
-		Version: installed.Version, OnTrial: report.GetOnTrial(), Staged: report.GetStaged(),
+		Version: installed.Version, OnTrial: report.GetOnTrial(), PassedTrial: report.GetPassedTrial(), Staged: report.GetStaged(),
 		Rejected: report.GetRejected(), Rejection: report.GetRejection(), Problem: report.GetProblem(), Waiting: report.GetWaiting(),
 	}
 	switch report.GetMode() {

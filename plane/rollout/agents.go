@@ -63,6 +63,12 @@ func stepAgents(group Group, state onboarding.GroupStateSpec) (onboarding.AgentC
 	s.noteVersion()
 	phase, message := s.phase()
 	s.giveTurns(phase == onboarding.RolloutProgressing)
+	for _, h := range s.hosts {
+		// A host that has yet to use its turn must not install what another has undone.
+		if phase == onboarding.RolloutHalted && !h.sidecar.OnTrial {
+			h.turn = onboarding.Turn{}
+		}
+	}
 	if len(skipped) > 0 && phase == onboarding.RolloutComplete {
 		slices.Sort(skipped)
 		message = "skipped " + someOf(skipped)
@@ -70,10 +76,12 @@ func stepAgents(group Group, state onboarding.GroupStateSpec) (onboarding.AgentC
 			phase, message = onboarding.RolloutBlocked, "no host takes updates: "+someOf(skipped)
 		}
 	}
-	if phase == onboarding.RolloutHalted {
+	switch phase {
+	case onboarding.RolloutHalted:
 		s.record(kube.Event{Reason: "AgentRolloutHalted", Message: message})
-	} else if phase == onboarding.RolloutBlocked {
+	case onboarding.RolloutBlocked:
 		s.record(kube.Event{Reason: "AgentRolloutBlocked", Message: message})
+	default:
 	}
 	s.setProgress(phase, message)
 	s.status.Skipped = int32(len(skipped)) //nolint:gosec // No cluster holds so many.
@@ -85,11 +93,12 @@ func newAgentHost(record *registration.WorkloadAutoRegistration, plan Plan) *hos
 	h, agent := newHost(record), record.Status.Agent
 	h.version, h.cordonQueued, h.waiting = cmp.Or(agent.Version, agentpackage.Version(record.Spec.Registration.Agent.Version)), false, agent.Waiting
 	h.sidecar = &registration.SidecarStatus{Running: h.version, OnTrial: agent.OnTrial, Staged: agent.Staged, Problem: agent.Problem, Overlaps: true}
-	if h.version == plan.Version {
-		h.sidecar.Running = plan.Release()
-	}
-	if agent.Rejected == plan.Release() {
+	switch {
+	case agent.Rejected == plan.Release() && (agent.OnTrial || h.version != plan.Version):
+		// The rollout halts at once, though the undo may have to wait.
 		h.sidecar.Rejected, h.sidecar.Problem = agent.Rejected, agent.Rejection
+	case h.version == plan.Version || agent.OnTrial:
+		h.sidecar.Running, h.untried = plan.Release(), !agent.OnTrial && !agent.PassedTrial
 	}
 	return h
 }

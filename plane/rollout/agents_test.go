@@ -18,7 +18,10 @@ func agentsOf(t *testing.T, sidecars, agents, budget string) Group {
 		g.Hosts[i].Status.Agent = map[rune]registration.AgentStatus{
 			's': {Updates: on, Version: "1.0.0", Staged: change},
 			't': {Updates: on, Version: "1.1.0", OnTrial: true},
-			'D': {Updates: on, Version: "1.1.0"},
+			'D': {Updates: on, Version: "1.1.0", PassedTrial: true},
+			'N': {Updates: on, Version: "1.1.0"},
+			'i': {Updates: on, Version: "1.0.0", OnTrial: true},
+			'u': {Updates: on, Version: "1.1.0", OnTrial: true, Rejected: change, Rejection: "it crashed"},
 			'r': {Updates: on, Version: "1.0.0", Rejected: change, Rejection: "it crashed"},
 			'p': {Updates: on, Version: "1.0.0", Problem: "not signed", Rejected: "1.0.5#0", Rejection: "long ago"},
 			'w': {Updates: on, Version: "1.0.0", Waiting: "a held lock"},
@@ -55,6 +58,10 @@ func TestWhoUpdatesItsAgent(t *testing.T) {
 		{"a host that waits holds no other up", "DD", "ws", "1", "1", progressing, ""},
 		{"and says what for", "DD", "wD", "1", "", progressing, "0 (a held lock)"},
 		{"one undo halts all", "DDD", "Drs", "3", "", onboarding.RolloutHalted, "1 undid the change: it crashed"},
+		{"also while it waits", "DDD", "Dus", "3", "", onboarding.RolloutHalted, "1 undid the change"},
+		{"a host that installed the version is no canary", "DDDD", "Nsss", "3", "1", progressing, ""},
+		{"nor does its loss halt anything", "LDD", "Nss", "3", "1", progressing, ""},
+		{"one that is installing is the canary, with its turn or without", "DDD", "iss", "3", "", progressing, ""},
 		{"a refusal blocks", "DD", "pp", "1", "", blocked, "0: not signed"},
 		{"hosts with updates off are named", "DDDD", "DFfn", "1", "", complete, "skipped 2 (its owner has set updates.enabled to false), 3 (it joined before"},
 		{"if all are, nothing is complete", "DD", "of", "1", "", blocked, "no host takes updates: 0 (agent  has no updater"},
@@ -87,6 +94,14 @@ func TestHaltOfAgentsLastsAndStopsNoSidecar(t *testing.T) {
 	g.AgentPlan.attempt++
 	if halt := Step(g).State.Agents.Halt; halt.Message != "" {
 		t.Errorf("a new attempt leaves %+v", halt)
+	}
+}
+
+func TestHaltTakesBackTheTurnsThatAreNotInUse(t *testing.T) {
+	g := agentsOf(t, "DDDD", "Drst", "3")
+	g.State = Step(agentsOf(t, "DDDD", "Dsss", "3")).State
+	if got := agentTurnsOf(Step(g)); got != "3" {
+		t.Errorf("hosts %q have turns", got)
 	}
 }
 

@@ -20,6 +20,8 @@ type host struct {
 	turn onboarding.Turn
 	// busy says that the other kind of rollout is changing the host. A failure would not show which change was at fault.
 	busy bool
+	// untried says that the host has the change without having made it, as a new host has the plane's agent. It stands in for no canary.
+	untried bool
 	// waiting says what keeps the host from getting the change ready, if it has said.
 	waiting string
 }

@@ -86,7 +86,7 @@ func Step(group Group) Outcome {
 func (s *step) review() {
 	slices.SortFunc(s.hosts, func(a, b *host) int { return cmp.Compare(a.name, b.name) })
 	if s.generation != "" {
-		s.proofs = s.count(s.proves)
+		s.proofs = s.count(func(h *host) bool { return s.proves(h) && !h.untried })
 		s.status.Version, s.status.ProvenVersion = s.Plan.Version, cmp.Or(s.status.ProvenVersion, s.commonVersion())
 	}
 	if !s.holds(s.next.Halt) {
@@ -136,7 +136,7 @@ func (s *step) commonVersion() (common string) {
 // noteVersion keeps track of the version that every host has served on, and of the one for an undo.
 func (s *step) noteVersion() {
 	all := len(s.hosts)
-	served := s.proofs > 0 && s.count(func(h *host) bool { return h.serving() || h.cordoned() }) == all
+	served := s.count(s.proves) > 0 && s.count(func(h *host) bool { return h.serving() || h.cordoned() }) == all
 	// An earlier release of the plane kept no state.
 	wasComplete := s.State.Completed == "" && s.Status.Phase == onboarding.RolloutComplete && s.Status.ProvenVersion == s.Plan.Version
 	if all > 0 && s.updated() == all && (served || wasComplete) && s.next.Halt.Message == "" {

@@ -68,7 +68,7 @@ func (s *step) findHalt() {
 		switch {
 		case h.sidecar.Rejected == s.generation && h.sidecar.Running != s.generation:
 			s.halt(s.newTurn(h), fmt.Sprintf("%s undid the change: %s", h.name, h.sidecar.Problem))
-		case h.lost() && h.sidecar.Running == s.generation && s.proofs == 0 && changing && s.next.Completed != s.generation:
+		case h.lost() && !h.untried && h.sidecar.Running == s.generation && s.proofs == 0 && changing && s.next.Completed != s.generation:
 			s.halt(s.newTurn(h), h.name+" was lost after the change, and no other host serves on it")
 		}
 	}
@@ -171,7 +171,7 @@ type canaries struct {
 func (s *step) canaries() *canaries {
 	c := &canaries{needed: s.Plan.canary - s.proofs, proofs: s.proofs}
 	for _, h := range s.hosts {
-		if h.hasTurnFor(s.generation) || h.sidecar.Running == s.generation && !s.proves(h) {
+		if h.hasTurnFor(s.generation) || h.sidecar.Running == s.generation && !s.proves(h) && !h.untried {
 			c.add(h)
 		}
 	}

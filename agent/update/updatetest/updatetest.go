@@ -98,6 +98,7 @@ func NewSystem(t testing.TB, version string, key Key) update.System {
 	Write(t, system, "/usr/share/onboarding-agent/package", Name(version).String()+"\n")
 	Write(t, system, "/var/lib/onboarding-updater/first-package", Name(version).String()+"\n")
 	Write(t, system, update.KeysDir+"/first.asc", key.Public())
+	Write(t, system, "/usr/share/onboarding-agent/release-key.asc", key.Public())
 	Write(t, system, "/run/onboarding-agent/other", "")
 	return system
 }

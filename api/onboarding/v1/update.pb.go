@@ -98,7 +98,9 @@ type AgentUpdate struct {
 	// Why the host refuses the change on offer.
 	Problem string `protobuf:"bytes,8,opt,name=problem,proto3" json:"problem,omitempty"`
 	// What the host waits for, such as a package manager's lock or free space.
-	Waiting       string `protobuf:"bytes,9,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Waiting string `protobuf:"bytes,9,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// The package came by an update and passed its trial, and so is a proof that others can update to it.
+	PassedTrial   bool `protobuf:"varint,10,opt,name=passed_trial,json=passedTrial,proto3" json:"passed_trial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -194,6 +196,13 @@ func (x *AgentUpdate) GetWaiting() string {
 		return x.Waiting
 	}
 	return ""
+}
+
+func (x *AgentUpdate) GetPassedTrial() bool {
+	if x != nil {
+		return x.PassedTrial
+	}
+	return false
 }
 
 // AgentOffer is the agent that a host should run. The host trusts none of it until it has checked the signatures.
@@ -414,7 +423,7 @@ var File_onboarding_v1_update_proto protoreflect.FileDescriptor
 
 const file_onboarding_v1_update_proto_rawDesc = "" +
 	"\n" +
-	"\x1aonboarding/v1/update.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\x89\x03\n" +
+	"\x1aonboarding/v1/update.proto\x12\ronboarding.v1\x1a\x1egoogle/protobuf/duration.proto\"\xac\x03\n" +
 	"\vAgentUpdate\x123\n" +
 	"\x04mode\x18\x01 \x01(\x0e2\x1f.onboarding.v1.AgentUpdate.ModeR\x04mode\x12\x18\n" +
 	"\apackage\x18\x02 \x01(\tR\apackage\x12#\n" +
@@ -424,7 +433,9 @@ const file_onboarding_v1_update_proto_rawDesc = "" +
 	"\brejected\x18\x06 \x01(\tR\brejected\x12\x1c\n" +
 	"\trejection\x18\a \x01(\tR\trejection\x12\x18\n" +
 	"\aproblem\x18\b \x01(\tR\aproblem\x12\x18\n" +
-	"\awaiting\x18\t \x01(\tR\awaiting\"e\n" +
+	"\awaiting\x18\t \x01(\tR\awaiting\x12!\n" +
+	"\fpassed_trial\x18\n" +
+	" \x01(\bR\vpassedTrial\"e\n" +
 	"\x04Mode\x12\x14\n" +
 	"\x10MODE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aMODE_ON\x10\x01\x12\f\n" +

@@ -18,6 +18,8 @@ type AgentStatus struct {
 	Version string `json:"version,omitempty"`
 	// Whether an update has begun that the host may yet undo.
 	OnTrial bool `json:"onTrial,omitempty"`
+	// Whether that version came by an update that passed its trial, and not by an install.
+	PassedTrial bool `json:"passedTrial,omitempty"`
 	// The change that it is ready to install.
 	Staged string `json:"staged,omitempty"`
 	// The change that it tried and undid, and why.

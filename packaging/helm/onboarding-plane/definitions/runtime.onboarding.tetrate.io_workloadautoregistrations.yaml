@@ -398,6 +398,10 @@ spec:
                     description: Whether an update has begun that the host may yet
                       undo.
                     type: boolean
+                  passedTrial:
+                    description: Whether that version came by an update that passed
+                      its trial, and not by an install.
+                    type: boolean
                   problem:
                     description: Why it refuses the change on offer.
                     type: string
