@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os/exec"
+	"path/filepath"
 	"strings"
 
 	core "k8s.io/api/core/v1"
@@ -233,4 +234,19 @@ func (w *Workload) SidecarLog() (string, error) {
 		return w.Try("journalctl --no-pager --output cat --unit " + systemd.SidecarUnitOf(w.Workload))
 	}
 	return w.mesh.shell(w.mesh.t.Context(), fmt.Sprintf("kubectl logs --namespace %s %s --container istio-proxy", w.mesh.Namespace, w.Name))
+}
+
+// Share copies a file or a directory of this machine to where every host sees it, and returns its path on a host.
+func (m *Mesh) Share(path string) string {
+	m.t.Helper()
+	m.Run(fmt.Sprintf("cp --recursive %q %q", path, m.path(shareDir)))
+	return filepath.Join(booted.Shared, filepath.Base(path))
+}
+
+// Volume returns a directory of the node that holds a copy of a file of this machine, for a hostPath volume.
+func (m *Mesh) Volume(file string) string {
+	m.t.Helper()
+	dir := m.path("volume-" + m.Namespace)
+	m.Run(fmt.Sprintf("install -D --mode 644 --target-directory %q %q", dir, file))
+	return dir
 }
