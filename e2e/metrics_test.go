@@ -55,7 +55,7 @@ func TestMetricsAlertsAndAuditLines(t *testing.T) {
 	for _, metric := range regexp.MustCompile(`onboarding_plane_\w+`).FindAllString(string(rules), -1) {
 		m.Eventually("the alerts' "+metric, func() error { _, err := lab.Metric(t.Context(), replica.Health, metric); return err })
 	}
-	manual, err := os.ReadFile("../docs/monitoring.md")
+	manual, err := os.ReadFile("../docs/reference/metrics.md")
 	m.Check(err)
 	for _, base := range []string{replica.Health, hostMetrics} {
 		body, err := process.Fetch(t.Context(), http.DefaultClient, http.MethodGet, base+"/metrics")
@@ -68,7 +68,7 @@ func TestMetricsAlertsAndAuditLines(t *testing.T) {
 		}
 		for _, family := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(own, -1) {
 			if !strings.Contains(string(manual), "`"+family[1]+"`") {
-				t.Errorf("docs/monitoring.md lacks %s", family[1])
+				t.Errorf("docs/reference/metrics.md lacks %s", family[1])
 			}
 		}
 	}
