@@ -33,7 +33,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"terminal":             {"api"},
 		"lab":                  {"api", "identity", "sidecar", "agent", "plane"},
 		"e2e":                  nil,
-		"packaging":            nil,
+		"packaging":            {"api"},
 		"systemd":              nil,
 	}
 	for _, line := range goList(t, "-f", `{{if .GoFiles}}{{.ImportPath}} {{join .Imports " "}}{{end}}`, module+"...") {

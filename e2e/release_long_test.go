@@ -13,7 +13,7 @@ import (
 
 // It is long because it compiles the plane for five platforms.
 func TestLongMakeReleaseLeavesWhatTheDocsList(t *testing.T) {
-	for _, name := range []string{"make", "rpm", "skopeo"} {
+	for _, name := range []string{"make", "mmdebstrap", "rpm", "skopeo"} {
 		programs.Need(t, name)
 	}
 	home, key := newSigningKey(t)
@@ -30,7 +30,7 @@ func TestLongMakeReleaseLeavesWhatTheDocsList(t *testing.T) {
 	dir, helm := clone+"/dist/release", programs.Need(t, "helm")
 	runIn(t, dir, "export GNUPGHOME="+home+"\n"+blockOf(t, "releases.md", "--verify"))
 
-	const want = `SHA256SUMS SHA256SUMS.asc onboarding-1.2.3.cdx.json onboarding-agent.asc
+	const want = `SHA256SUMS SHA256SUMS.asc onboarding-1.2.3.cdx.json onboarding-agent-1.2.3.oci.tar onboarding-agent.asc
 		onboarding-agent_1.2.3_amd64.deb onboarding-agent_1.2.3_amd64.rpm onboarding-agent_1.2.3_arm64.deb onboarding-agent_1.2.3_arm64.rpm
 		onboarding-plane-1.2.3.oci.tar onboarding-plane-1.2.3.tgz onboarding-plane_1.2.3_darwin_amd64 onboarding-plane_1.2.3_darwin_arm64
 		onboarding-plane_1.2.3_linux_amd64 onboarding-plane_1.2.3_linux_arm64 onboarding-plane_1.2.3_windows_amd64.exe repository`
@@ -39,6 +39,12 @@ func TestLongMakeReleaseLeavesWhatTheDocsList(t *testing.T) {
 	}
 	unpack := "skopeo --insecure-policy --override-arch arm64 copy --quiet oci-archive:onboarding-plane-1.2.3.oci.tar dir:../copy; mkdir ../root; " +
 		"for layer in ../copy/*; do tar -xzf $layer -C ../root 2>/dev/null || true; done; "
+	for _, architecture := range []string{"amd64", "arm64"} {
+		runIn(t, clone, "mkdir agent-"+architecture+"; cd agent-"+architecture+"; skopeo --insecure-policy --override-arch "+architecture+
+			" copy --quiet oci-archive:../dist/release/onboarding-agent-1.2.3.oci.tar dir:copy; for layer in copy/*; do tar -xzf $layer 2>/dev/null || true; done; "+
+			"dpkg-deb --extract ../dist/release/*_"+architecture+".deb package; cmp usr/bin/onboarding-agent package/usr/bin/onboarding-agent; "+
+			"ls lib/*/libc.so.6; grep -x 'Architecture: "+architecture+"' var/lib/dpkg/status.d/libc6")
+	}
 	for script, want := range map[string]string{
 		"./onboarding-plane_1.2.3_linux_" + runtime.GOARCH + " version":                                                                "v1.2.3",
 		"go version -m *_darwin_arm64":                                                                                                 "GOOS=darwin",

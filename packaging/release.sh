@@ -17,8 +17,8 @@ fail() {
 echo "$tag" | grep -Eqx 'v[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?' || fail "VERSION is $tag; give one such as VERSION=v1.2.3 or VERSION=v1.2.3-rc1"
 echo "$image" | grep -Eqx '([a-z0-9.:-]+/)?[a-z0-9._/-]+' || fail "IMAGE_REPOSITORY is $image; give one in lower case and with no tag, such as registry.example.com/onboarding-plane"
 [ -f "$key" ] || fail "SIGNING_KEY names no file; give an OpenPGP secret key, which docs/releases.md shows how to make"
-for tool in gpg apt-ftparchive createrepo_c; do
-	command -v $tool >/dev/null || fail "$tool is missing; install the packages gnupg, apt-utils and createrepo-c"
+for tool in gpg apt-ftparchive createrepo_c mmdebstrap; do
+	command -v $tool >/dev/null || fail "$tool is missing; install the packages gnupg, apt-utils, createrepo-c and mmdebstrap"
 done
 
 work=$(mktemp -d)
@@ -50,8 +50,15 @@ for arch in $ARCHES; do
 	set -- "$@" "$arch=$out/onboarding-plane_${version}_linux_$arch"
 done
 go run ./packaging/image build "$dist/image" "$tag" "$out/repository" "$@"
-go run ./packaging/image wrap "$dist/image" "$work/archive"
-tar --create --file "$out/onboarding-plane-$version.oci.tar" --directory "$work/archive" --sort=name --owner=0 --group=0 --numeric-owner --mtime=@0 blobs index.json oci-layout
+$MAKE --no-print-directory agent-image DIST="$dist" VERSION="$tag"
+
+# archive LAYOUT NAME
+archive() {
+	go run ./packaging/image wrap "$1" "$work/$2"
+	tar --create --file "$out/$2-$version.oci.tar" --directory "$work/$2" --sort=name --owner=0 --group=0 --numeric-owner --mtime=@0 blobs index.json oci-layout
+}
+archive "$dist/image" onboarding-plane
+archive "$dist/agent-image" onboarding-agent
 
 cp -r packaging/helm/onboarding-plane "$work/chart"
 sed -i "s|^  repository: onboarding-plane$|  repository: $image|" "$work/chart/values.yaml"

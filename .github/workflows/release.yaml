@@ -29,7 +29,7 @@ jobs:
         run: |
           echo "IMAGE_REPOSITORY=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/onboarding-plane" >> "$GITHUB_ENV"
           sudo apt-get update
-          sudo apt-get install --yes apt-utils createrepo-c gnupg
+          sudo apt-get install --yes apt-utils createrepo-c debian-archive-keyring gnupg mmdebstrap
       - name: Build and sign
         env:
           KEY: ${{ secrets.SIGNING_KEY }}
@@ -38,12 +38,13 @@ jobs:
           (umask 077; printenv KEY > "$RUNNER_TEMP/key.asc")
           unset KEY
           make release SIGNING_KEY="$RUNNER_TEMP/key.asc" IMAGE_REPOSITORY="$IMAGE_REPOSITORY"
-      - name: Push the image and draft the release
+      - name: Push the images and draft the release
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$GH_TOKEN"
           make push-image IMAGE="$IMAGE_REPOSITORY:${VERSION#v}"
+          make push-agent-image IMAGE="${IMAGE_REPOSITORY%/*}/onboarding-agent:${VERSION#v}"
           gh release create "$VERSION" --draft --verify-tag --generate-notes dist/release/onboarding-* dist/release/SHA256SUMS*
       - uses: actions/upload-pages-artifact@v3
         with:

@@ -74,3 +74,14 @@ func FindControl(text io.Reader, wanted func(Control) bool) (Control, error) {
 	}
 	return Control{}, lines.Err()
 }
+
+// ControlText returns the whole of a package's control file.
+func ControlText(pkg io.Reader) (text []byte, err error) {
+	err = walk(pkg, "control.tar", maxControl, func(name string, _ *tar.Header, content io.Reader) (err error) {
+		if name == "control" {
+			text, err = io.ReadAll(content)
+		}
+		return err
+	})
+	return text, err
+}

@@ -34,10 +34,19 @@ func build(dir, version, packages string, planes []string) error {
 	if err != nil {
 		return err
 	}
+	return writeIndex(dir, planes, func(architecture, binary string) (v1.Image, error) {
+		return newImage(architecture, version, planePath, binary, shared, v1.Config{
+			User: "65532:65532", ExposedPorts: map[string]struct{}{"15443/tcp": {}, "9082/tcp": {}},
+		})
+	})
+}
+
+// writeIndex writes a layout with an image for each ARCH=BINARY.
+func writeIndex(dir string, binaries []string, imageOf func(architecture, binary string) (v1.Image, error)) error {
 	var index v1.ImageIndex = empty.Index
-	for _, plane := range planes {
-		architecture, binary, _ := strings.Cut(plane, "=")
-		image, err := newImage(architecture, version, binary, shared)
+	for _, pair := range binaries {
+		architecture, binary, _ := strings.Cut(pair, "=")
+		image, err := imageOf(architecture, binary)
 		if err != nil {
 			return err
 		}
@@ -49,7 +58,7 @@ func build(dir, version, packages string, planes []string) error {
 	if err := os.RemoveAll(filepath.Join(dir, "blobs")); err != nil {
 		return err
 	}
-	_, err = layout.Write(dir, index)
+	_, err := layout.Write(dir, index)
 	return err
 }
 
@@ -96,28 +105,24 @@ func publicRoots() (text []byte) {
 	return text
 }
 
-func newImage(architecture, version, binary string, shared v1.Layer) (v1.Image, error) {
+// newImage puts a binary at a path, above a layer, and makes it the entry point.
+func newImage(architecture, version, path, binary string, below v1.Layer, config v1.Config) (v1.Image, error) {
 	content, err := os.ReadFile(binary)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the plane for %s: %w", architecture, err)
+		return nil, fmt.Errorf("cannot read %s for %s: %w", filepath.Base(path), architecture, err)
 	}
-	own, err := newLayer(fstest.MapFS{planePath: {Data: content, Mode: 0o755}})
+	own, err := newLayer(fstest.MapFS{path: {Data: content, Mode: 0o755}})
 	if err != nil {
 		return nil, err
 	}
 	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
-	image, err := mutate.ConfigFile(base, &v1.ConfigFile{
-		OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{
-			Entrypoint: []string{"/" + planePath}, User: "65532:65532",
-			ExposedPorts: map[string]struct{}{"15443/tcp": {}, "9082/tcp": {}},
-			Labels:       map[string]string{"org.opencontainers.image.version": version, "org.opencontainers.image.licenses": "Apache-2.0"},
-		},
-	})
+	config.Entrypoint = []string{"/" + path}
+	config.Labels = map[string]string{"org.opencontainers.image.version": version, "org.opencontainers.image.licenses": "Apache-2.0"}
+	image, err := mutate.ConfigFile(base, &v1.ConfigFile{OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"}, Config: config})
 	if err != nil {
 		return nil, err
 	}
-	return mutate.AppendLayers(image, shared, own)
+	return mutate.AppendLayers(image, below, own)
 }
 
 // newLayer packs files in order of their names, with no time and no owner but root.
@@ -126,13 +131,17 @@ func newLayer(files fstest.MapFS) (v1.Layer, error) {
 	compressor := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(compressor)
 	err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
+		file := files[path]
 		switch {
 		case err != nil || path == ".":
 			return err
+		case entry.IsDir() && file != nil && file.Mode&fs.ModeSticky != 0:
+			return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path + "/", Mode: 0o1777})
 		case entry.IsDir():
 			return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path + "/", Mode: 0o755})
+		case entry.Type() == fs.ModeSymlink:
+			return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: path, Linkname: string(file.Data), Mode: 0o777})
 		}
-		file := files[path]
 		if err := archive.WriteHeader(&tar.Header{Name: path, Mode: int64(file.Mode), Size: int64(len(file.Data))}); err != nil {
 			return err
 		}

@@ -1,10 +1,12 @@
-// Command image builds the plane's container image and pushes it, with no Docker daemon. `make image` runs it.
+// Command image builds the container images and pushes them, with no Docker daemon. `make image` and `make agent-image` run it.
 //
 //	image build DIRECTORY VERSION PACKAGES ARCH=PLANE...    writes an OCI layout, with an image for each ARCH
+//	image agent DIRECTORY VERSION LIBRARIES ARCH=AGENT...   writes one of the agent's image
 //	image wrap DIRECTORY COPY                               copies one, in the form that an archive needs
 //	image push DIRECTORY REFERENCE                          pushes one, with the credentials of `docker login`
 //
-// PACKAGES is a directory with the agent's packages, and PLANE is the plane's binary. Equal inputs give equal bytes.
+// PACKAGES is a directory with the agent's packages, and LIBRARIES one that libraries.sh has filled.
+// PLANE and AGENT are binaries. Equal inputs give equal bytes.
 package main
 
 import (
@@ -30,12 +32,14 @@ func run(args []string) error {
 	switch {
 	case len(args) >= 5 && args[0] == "build":
 		return build(args[1], args[2], args[3], args[4:])
+	case len(args) >= 5 && args[0] == "agent":
+		return buildAgent(args[1], args[2], args[3], args[4:])
 	case len(args) == 3 && args[0] == "wrap":
 		return wrap(args[1], args[2])
 	case len(args) == 3 && args[0] == "push":
 		return push(args[1], args[2])
 	}
-	return errors.New("usage: image build DIRECTORY VERSION PACKAGES ARCH=PLANE... | image wrap DIRECTORY COPY | image push DIRECTORY REFERENCE")
+	return errors.New("usage: image build DIRECTORY VERSION PACKAGES ARCH=PLANE... | image agent DIRECTORY VERSION LIBRARIES ARCH=AGENT... | image wrap DIRECTORY COPY | image push DIRECTORY REFERENCE")
 }
 
 func push(dir, to string) error {
@@ -50,7 +54,7 @@ func push(dir, to string) error {
 	}
 	index, err := layout.ImageIndexFromPath(dir)
 	if err != nil {
-		return fmt.Errorf("cannot read the image: %w; run `make image` first", err)
+		return fmt.Errorf("cannot read the image: %w; run `make image` first, or for the agent's `make agent-image`", err)
 	}
 	digest, err := index.Digest()
 	if err != nil {

@@ -67,9 +67,9 @@ type Account struct {
 }
 
 // Lookup returns the named account, or nobody if there is none. An agent
-// without root cannot change user, and gets its own account.
+// that cannot change user gets its own account.
 func Lookup(name string) (Account, error) {
-	if os.Geteuid() != 0 {
+	if !changesUser() {
 		return Account{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}, nil //nolint:gosec // Ids are 32 bits.
 	}
 	found, err := user.Lookup(name)
@@ -91,9 +91,9 @@ func Lookup(name string) (Account, error) {
 }
 
 // Credential makes a child run as the account, with no other groups. It is
-// nil when the agent is not root.
+// nil when the agent cannot change user.
 func (a Account) Credential() *syscall.Credential {
-	if os.Geteuid() != 0 {
+	if !changesUser() {
 		return nil
 	}
 	return &syscall.Credential{Uid: a.UID, Gid: a.GID}

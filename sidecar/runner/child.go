@@ -106,6 +106,8 @@ func start(cmd *exec.Cmd, launch Launch) error {
 				return err
 			}
 			defer streams[i].Close()
+		default:
+			launch.Account.ShareLog(streams[i])
 		}
 	}
 	cmd.Stdout, cmd.Stderr = streams[0], streams[1]
