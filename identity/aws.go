@@ -113,6 +113,16 @@ func (a *awsMetadata) evidence(ctx context.Context, _ string, digest onboardingv
 	if err != nil {
 		return nil, err
 	}
+	evidence, err := signCallerRequest(ctx, region, credentials, digest)
+	if err != nil {
+		return nil, err
+	}
+	evidence.Document = []byte(document)
+	return &onboardingv1.Evidence{Kind: &onboardingv1.Evidence_Aws{Aws: evidence}}, nil
+}
+
+// signCallerRequest returns all of an AWS proof but the document.
+func signCallerRequest(ctx context.Context, region callerid.Region, credentials aws.Credentials, digest onboardingv1.Digest) (*onboardingv1.AWSEvidence, error) {
 	request, err := region.NewRequest(ctx, digest)
 	if err != nil {
 		return nil, err
@@ -122,13 +132,12 @@ func (a *awsMetadata) evidence(ctx context.Context, _ string, digest onboardingv
 		return nil, fmt.Errorf("cannot sign the STS request: %w", err)
 	}
 	_, signature, _ := strings.Cut(request.Header.Get("Authorization"), "Signature=")
-	return &onboardingv1.Evidence{Kind: &onboardingv1.Evidence_Aws{Aws: &onboardingv1.AWSEvidence{
-		Document:     []byte(document),
+	return &onboardingv1.AWSEvidence{
 		AccessKeyId:  credentials.AccessKeyID,
 		SessionToken: credentials.SessionToken,
 		AmzDate:      request.Header.Get("X-Amz-Date"),
 		Signature:    signature,
-	}}}, nil
+	}, nil
 }
 
 func (a *awsMetadata) region(ctx context.Context) (callerid.Region, error) {

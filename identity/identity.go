@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -25,6 +26,7 @@ type Kind string
 const (
 	KindNone   Kind = "none"
 	KindAWS    Kind = "aws"
+	KindECS    Kind = "ecs"
 	KindGCP    Kind = "gcp"
 	KindAzure  Kind = "azure"
 	KindCustom Kind = "custom"
@@ -36,6 +38,8 @@ type Config struct {
 	Kind Kind
 	// Sysfs is where sysfs is mounted, if not at /sys.
 	Sysfs string
+	// Getenv reads the environment, if not the process's.
+	Getenv func(name string) string
 	// Endpoint is the base URL of the metadata service, if not the cloud's own.
 	Endpoint string
 	// Dial opens connections to the metadata service.
@@ -88,10 +92,17 @@ type Source struct {
 }
 
 // New returns the source that the configuration names, or else the one that
-// the hardware suggests. It does not use the network.
+// the environment or the hardware suggests. It does not use the network.
 func New(config Config) (*Source, error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	if config.Getenv == nil {
+		config.Getenv = os.Getenv
+	}
 	source := &Source{kind: config.Kind, log: config.Log}
+	// A task sees the hardware of the EC2 instance that it runs on.
+	if source.kind == "" && config.Getenv(ecsMetadataVariable) != "" {
+		source.kind = KindECS
+	}
 	if source.kind == "" {
 		source.kind = detect(config.Sysfs)
 	}
@@ -100,6 +111,8 @@ func New(config Config) (*Source, error) {
 	case KindNone:
 	case KindAWS:
 		source.cloud, err = newAWS(config)
+	case KindECS:
+		source.cloud, err = newECS(config)
 	case KindGCP:
 		source.cloud, err = newGCP(config)
 	case KindAzure:

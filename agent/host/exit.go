@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/sidecar/bootfiles"
@@ -11,7 +12,8 @@ import (
 
 // hostExit is how far the host's own wish to be out of the mesh has got.
 type hostExit struct {
-	stopping bool
+	stopping  bool
+	stopBegan time.Time
 	// orders are those to leave that have no answer yet, and left is set once one has.
 	orders []leaveOrder
 	left   bool
@@ -34,7 +36,7 @@ type memberExit struct {
 }
 
 // Stop takes the host out of the mesh until an agent starts again.
-func (h *Host) Stop() { h.exit.stopping = true }
+func (h *Host) Stop() { h.exit.stopping, h.exit.stopBegan = true, time.Now() }
 
 // Stopping reports whether Stop has been called.
 func (h *Host) Stopping() bool { return h.exit.stopping }

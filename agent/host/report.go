@@ -35,7 +35,7 @@ func (m *member) currentState() *onboardingv1.HostState {
 			now.HostPorts[name] = uint32(port)
 		}
 	}
-	now.Forget = now.GetLeaving() && m.forgetting()
+	now.Forget = now.GetLeaving() && (m.forgetting() || m.endsWithTask())
 	if enrollment := m.saved.enrollment; enrollment != nil {
 		now.PlaneRoots = roots.Fingerprints([]byte(enrollment.PlaneRoots))
 	}

@@ -20,6 +20,10 @@ type Facts struct {
 	Barred  bool
 	Cordons []string
 	Local   *bootfiles.Local
+	// AwaitsSignal says that the exit goes no further than the withdrawal yet, since the application still makes calls.
+	AwaitsSignal bool
+	// KilledAt is when the agent will be killed, if that is known.
+	KilledAt time.Time
 	// DiskProblem says why the state cannot be stored. It holds back any change that
 	// a crash could make the host forget, and may be why the sidecar fails.
 	DiskProblem string

@@ -200,7 +200,9 @@ func (m *Machine) afterWithdrawing(f Facts) Phase {
 	switch {
 	case !urgent && m.change(f) == nil:
 		return m.resting()
-	case !m.hasCallers && m.finishesRequests(f):
+	case m.outOfTime(f):
+		return Draining
+	case f.AwaitsSignal, !m.hasCallers && m.finishesRequests(f):
 	case !m.hasCallers, urgent && m.withdrawnAt.IsZero() && m.passed(f, m.entered, patience):
 		return Draining
 	}

@@ -83,14 +83,17 @@ func (s *Sidecar) Kill(pid int) {
 }
 
 // Stop drains the process, and with erase then removes its certificate. It tries until it
-// succeeds or the slot's next sidecar runs, and reports each outcome.
-func (s *Sidecar) Stop(deployment *state.Deployment, erase bool, report func(error)) {
+// succeeds or the slot's next sidecar runs, and reports each outcome. The drain ends by latest, unless that is the zero time.
+func (s *Sidecar) Stop(deployment *state.Deployment, erase bool, latest time.Time, report func(error)) {
 	timeout := runner.DefaultStopTimeout
 	if deployment != nil {
 		timeout = bootfiles.StopTimeout(deployment.Config.BootConfig)
 	}
+	if !latest.IsZero() {
+		timeout = min(timeout, time.Until(latest))
+	}
 	s.slot.Tasks.End(readinessTask, filesTask, killTask, policyTask)
-	s.slot.Tasks.Keep(processTask, fmt.Sprint("stop", s.number, erase), func(ctx context.Context, post task.Post) {
+	s.slot.Tasks.Keep(processTask, fmt.Sprint("stop", s.number, erase, latest), func(ctx context.Context, post task.Post) {
 		task.Retry(ctx, 5*time.Second, func() error {
 			err := s.slot.Runner.Stop(ctx, timeout)
 			if err == nil && erase {

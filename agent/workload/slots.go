@@ -49,7 +49,7 @@ func (w *Workload) keepSlot(s *slot) {
 			s.closeTunnels()
 			s.sidecar.Rest()
 		}
-		s.sidecar.Stop(active, w.host.Link.Barred, func(err error) {
+		s.sidecar.Stop(active, w.host.Link.Barred, lifecycle.DrainBy(w.host.KilledAt), func(err error) {
 			// Only an exit can go on without the sidecar's having stopped.
 			w.stopErr, w.stopped = err, w.machine.Phase == lifecycle.Draining && (err == nil || w.host.Exit != "")
 		})

@@ -60,6 +60,9 @@ type Host struct {
 	Exit string
 	// Leaving says that the exit is for good, so that no port stays closed.
 	Leaving bool
+	// AwaitsSignal and KilledAt are those of lifecycle.Facts.
+	AwaitsSignal bool
+	KilledAt     time.Time
 	// InService says that the cloud has no objection to the host's serving.
 	InService bool
 	// DiskProblem says why the state cannot be stored, if it cannot.
@@ -192,7 +195,7 @@ func (w *Workload) facts() lifecycle.Facts {
 	}
 	facts := lifecycle.Facts{
 		Now: time.Now(), Exit: host.Exit, Barred: link.Barred, Cordons: w.cordons, Local: host.Local,
-		DiskProblem: host.DiskProblem, RestartRejecting: w.Protective(),
+		AwaitsSignal: host.AwaitsSignal, KilledAt: host.KilledAt, DiskProblem: host.DiskProblem, RestartRejecting: w.Protective(),
 		Offer: w.offer.config, Roots: w.offer.roots, RevocationList: w.offer.revoked, Permit: link.Permit,
 		Connected: link.Connected, Unreachable: link.Unreachable, Withdrawn: link.Withdrawn, Deregistered: link.Deregistered,
 		InService: host.InService, TunnelTried: w.activeSlot().tunnelsTried(), HasCredential: w.hasCredential(),

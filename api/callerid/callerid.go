@@ -1,6 +1,6 @@
-// Package callerid defines the one STS request that an EC2 host signs and the
-// plane sends. Each side builds it for itself, so a host chooses nothing about
-// it but the credentials.
+// Package callerid defines the one STS request that an EC2 host or an ECS task
+// signs and the plane sends. Each side builds it for itself, so a host chooses
+// nothing about it but the credentials.
 package callerid
 
 import (

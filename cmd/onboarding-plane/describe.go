@@ -15,7 +15,7 @@ func newDescribeCommand(flags *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "describe [NAMESPACE/]HOST",
 		Short:             "Say whether a host is serving, and why not",
-		Long:              "Say whether a host is serving, and why not. HOST may also be its address or its hostname. Exits with 1 unless it is serving.",
+		Long:              "Say whether a host is serving, and why not. HOST may also be its address, its hostname or its ECS task's id. Exits with 1 unless it is serving.",
 		Example:           "  onboarding-plane describe shop/ledger-token-vm1-4f9a2c\n  onboarding-plane describe 10.0.3.17",
 		Args:              oneArgument,
 		ValidArgsFunction: onlyFirst(flags.completeNames(hostNames)),
@@ -54,6 +54,7 @@ func printDescription(cmd *cobra.Command, d fleet.Description) {
 		{"  Host", d.FullName()},
 		{"  Group", d.Group},
 		{"  Identity", identity},
+		{"  ECS task", d.Task.String()},
 		{"  Service account", d.ServiceAccount},
 		{"  Labels", strings.Join(d.OwnLabels(), " ")},
 		{"  Hostname", d.Hostname},

@@ -50,6 +50,10 @@ func (c *Clouds) serveAWS(w http.ResponseWriter, r *http.Request) {
 		awsError(w, STS, http.StatusBadRequest, "IncompleteSignature")
 		return
 	}
+	if API(signed.service) == ECS {
+		c.serveECS(w, r, signed)
+		return
+	}
 	api, in := API(signed.service), partitionOf(signed.region)
 	host := signed.service + "." + signed.region + "." + in.domain
 	if api == IAM {

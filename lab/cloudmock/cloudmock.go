@@ -84,6 +84,7 @@ type Clouds struct {
 
 	mu         sync.Mutex
 	instances  []*Instance
+	tasks      []*RunningTask
 	principals map[string]principal
 	issuerKeys []jose.JSONWebKey
 	faults     map[API]Fault
@@ -140,6 +141,9 @@ func (c *Clouds) Close() {
 	for _, instance := range c.instances {
 		instance.Close()
 	}
+	for _, task := range c.tasks {
+		task.Close()
+	}
 }
 
 // ConfigFile is an identity configuration that points a plane at these clouds only.
@@ -168,7 +172,7 @@ func (c *Clouds) identityConfig() string {
 				account(SovereignAccount, "aws-cn"), account(SovereignAccount, "aws-us-gov"), account(SovereignAccount, "aws-eusc"),
 			},
 			"certificates": certificates,
-			"endpoints":    object{"sts": c.URL, "ec2": c.URL, "iam": c.URL},
+			"endpoints":    object{"sts": c.URL, "ec2": c.URL, "ecs": c.URL, "iam": c.URL},
 		},
 		"gcp": object{
 			"projects": []string{Project}, "credentialsFile": c.file("gcp.json"),

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-var authorizationPattern = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d{8})/([a-z0-9-]+)/(sts|ec2|iam)/aws4_request, SignedHeaders=([a-z0-9;-]+), Signature=([0-9a-f]{64})$`)
+var authorizationPattern = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\d{8})/([a-z0-9-]+)/(sts|ec2|ecs|iam)/aws4_request, SignedHeaders=([a-z0-9;-]+), Signature=([0-9a-f]{64})$`)
 
 // principal is a set of AWS credentials and whom they speak for.
 type principal struct {

@@ -33,6 +33,8 @@ type Release struct {
 	Chart string
 	// RegistryRootValues are the flags of helm with which its plane trusts the registry's private root.
 	RegistryRootValues string
+	// Values are other flags of helm.
+	Values string
 	// Command is its onboarding-plane, for an operator, and Flags are those that JoinLine adds.
 	Command, Flags string
 }
@@ -96,7 +98,7 @@ func (m *Mesh) InstallPlane(release Release, others ...string) {
 	m.RemovePlaneAtEnd()
 	m.Run(fmt.Sprintf(`helm upgrade --install plane %q --namespace %s --create-namespace --wait --timeout %s %s \
 		--set 'image.repository=%s/lab/onboarding-plane,image.tag=%s,advertise.host=%s,namespaces={%s}'`,
-		release.Chart, PlaneNamespace, process.Patience, release.RegistryRootValues, Registry, release.Name, PlaneHost, strings.Join(append(others, m.Namespace), ",")))
+		release.Chart, PlaneNamespace, process.Patience, release.RegistryRootValues+" "+release.Values, Registry, release.Name, PlaneHost, strings.Join(append(others, m.Namespace), ",")))
 	m.Await(fmt.Sprintf(`[ "$(kubectl get pods --namespace %s --output 'jsonpath={.items[*].spec.containers[0].image}' | sed 's/[^ ]*://g')" = '%s %[2]s' ]`,
 		PlaneNamespace, release.Name))
 }

@@ -57,7 +57,7 @@ cloud:
     - {virtualNetwork: {resourceGroup: Net, name: Hub}, name: Front}
     - {virtualNetwork: {resourceGroup: Net, name: Spoke}, name: Back}`,
 		"jwt":   `identity: {jwt: {issuer: "https://id.example", subject: node-1, attributes: {rack: r4, site: ""}}}`,
-		"ecs":   `identity: {aws: {partition: aws, account: "012345678901", region: eu-west-1, zone: eu-west-1a, ecs: {taskId: t, cluster: batch}}}`,
+		"ecs":   `identity: {aws: {partition: aws, account: "012345678901", region: eu-west-1, zone: eu-west-1a, ecs: {taskId: t, cluster: batch, iam_role: {name: ledger}}}}`,
 		"token": `identity: {joinToken: {token: t, key: k}}`,
 	}[name])
 }
@@ -253,7 +253,13 @@ func TestDecisions(t *testing.T) {
 				s.Policies = append(s.Policies, policyOf(t, "{jwt: {issuer: 'https://id.example'}}", "{}"))
 			}),
 		},
-		{name: "ecs matcher, ECS task", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], ecs: {}}}, {aws: {accounts: ['012345678901']}}", "{}")), reason: "does not know the host's kind of identity"},
+		{name: "ecs matcher, ECS task", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], ecs: {}}}", "{}")), rule: "OnboardingPolicy pay/p allow[0].workloads[0]"},
+		{name: "a task's cluster and role", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], zones: [eu-west-1a], ecs: {clusters: [batch], iamRoleNames: [ledger]}}}", "{}")), rule: "OnboardingPolicy pay/p allow[0].workloads[0]"},
+		{name: "another account's task", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['999999999999'], ecs: {}}}", "{}")), reason: "aws.accounts does not match"},
+		{name: "another cluster", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], ecs: {clusters: [web]}}}", "{}")), reason: `cluster is "batch"`},
+		{name: "another task role", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], ecs: {iamRoleNames: [web]}}}, {aws: {accounts: ['012345678901'], ecs: {iam_role_names: [web]}}}", "{}")), reason: `role is "ledger"`},
+		{name: "rules for instances admit no task", host: "ecs", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901']}}, {aws: {accounts: ['012345678901'], ec2: {}}}", "{}")), reason: "no rule admits ECS hosts"},
+		{name: "nor does a selector", host: "ecs", sources: external("aws: [{region: eu-west-1}]"), reason: "no rule admits ECS hosts"},
 		{name: "ecs matcher, EC2 instance", host: "aws", sources: policySources(policyOf(t, "{aws: {accounts: ['012345678901'], ecs: {}}}", "{}")), reason: "no rule admits AWS hosts"},
 		{
 			name: "the nearest rule is named", host: "aws",
@@ -295,7 +301,7 @@ func TestRefusalKeepsTheRulesValuesFromTheHost(t *testing.T) {
 }
 
 func TestPolicyStatus(t *testing.T) {
-	options := Options{Clouds: map[kind.Name]Cloud{"aws": {Trusted: true, LooksUp: true}, "gcp": {Trusted: true}, "azure": {Trusted: true}}, Issuers: []string{"https://id.example"}}
+	options := Options{Clouds: map[kind.Name]Cloud{"aws": {Trusted: true, LooksUp: true}, "ecs": {Trusted: true}, "gcp": {Trusted: true}, "azure": {Trusted: true}}, Issuers: []string{"https://id.example"}}
 	groups := []*networkingv1.WorkloadGroup{{ObjectMeta: *plainGroup()}, {}}
 	for _, c := range []struct {
 		matchers, selector string
@@ -306,7 +312,7 @@ func TestPolicyStatus(t *testing.T) {
 		{"{gcp: {projects: [p]}}", "{matchLabels: {app: ledger}}", 1, "InEffect", ""},
 		{"{gcp: {projects: [p]}}", "{matchLabels: {app: x}}", 0, "NoGroupSelected", "metadata.labels"},
 		{"{gcp: {projects: [p]}}", "{matchLabels: {'a b': x}}", 0, "IdleRules", "allow[0].onboardTo[0].workloadGroupSelector"},
-		{"{aws: {accounts: [a]}}, {aws: {accounts: [a], ecs: {}}}", "{}", 2, "IdleRules", "allow[0].workloads[1] admits nobody: this version of the plane does not know"},
+		{"{aws: {accounts: [a]}}, {aws: {accounts: [a], ecs: {}}}", "{}", 2, "IdleRules", "allow[0].workloads[1] admits nobody: aws.ecs is not signed"},
 		{"{jwt: {issuer: 'https://id.example/'}}", "{}", 2, "IdleRules", `does not list the issuer "https://id.example/"`},
 		{"{azure: {subscriptions: [s], regions: [r]}}", "{}", 2, "IdleRules", "azure.regions is not signed"},
 	} {

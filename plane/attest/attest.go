@@ -57,6 +57,7 @@ func New(ctx context.Context, config Config) (*Attestor, error) {
 	}
 	return &Attestor{config: config, facts: newMemo[lookUpKey, Attested](factsLifetime), verifiers: []verifier{
 		aws,
+		newECS(aws),
 		newGCP(ctx, config.GCP, client),
 		azure,
 		jwt,

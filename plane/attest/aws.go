@@ -48,6 +48,7 @@ type AWSConfig struct {
 type AWSEndpoints struct {
 	STS string `yaml:"sts,omitempty"`
 	EC2 string `yaml:"ec2,omitempty"`
+	ECS string `yaml:"ecs,omitempty"`
 	IAM string `yaml:"iam,omitempty"`
 }
 
@@ -91,6 +92,7 @@ func (c AWSConfig) check(p *problems) {
 	}
 	p.endpoint("aws.endpoints.sts", inRegion(c.Endpoints.STS, "region"))
 	p.endpoint("aws.endpoints.ec2", inRegion(c.Endpoints.EC2, "region"))
+	p.endpoint("aws.endpoints.ecs", inRegion(c.Endpoints.ECS, "region"))
 	p.endpoint("aws.endpoints.iam", inRegion(c.Endpoints.IAM, "region"))
 }
 

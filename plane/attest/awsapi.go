@@ -47,6 +47,7 @@ type awsRole struct{ name, arn string }
 type awsAPI struct {
 	describeInstances  func(context.Context, *ec2.DescribeInstancesInput, ...func(*ec2.Options)) (*ec2.DescribeInstancesOutput, error)
 	getInstanceProfile func(context.Context, *iam.GetInstanceProfileInput, ...func(*iam.Options)) (*iam.GetInstanceProfileOutput, error)
+	ecs                ecsAPI
 }
 
 func passingAWS(err error) bool {
@@ -86,6 +87,7 @@ func (a *awsAttestor) connect(ctx context.Context, scope awsScope) (awsAPI, erro
 	return awsAPI{
 		describeInstances:  ec2.NewFromConfig(at(a.config.Endpoints.EC2)).DescribeInstances,
 		getInstanceProfile: iam.NewFromConfig(at(a.config.Endpoints.IAM)).GetInstanceProfile,
+		ecs:                newECSAPI(at(a.config.Endpoints.ECS)),
 	}, nil
 }
 

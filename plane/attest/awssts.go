@@ -52,30 +52,7 @@ func passingSTS(err error) bool {
 // confirmCaller has STS say who signed this connection's challenge, and
 // requires that to be the document's instance.
 func (a *awsAttestor) confirmCaller(ctx context.Context, q *quota, e awsEnvelope, digest onboardingv1.Digest, evidence *onboardingv1.AWSEvidence, now time.Time) error {
-	date, err := time.Parse(callerid.DateLayout, evidence.GetAmzDate())
-	switch {
-	case err != nil, len(evidence.GetAmzDate()) != len(callerid.DateLayout), !accessKeyPattern.MatchString(evidence.GetAccessKeyId()),
-		!signaturePattern.MatchString(evidence.GetSignature()), !sessionTokenPattern.MatchString(evidence.GetSessionToken()):
-		return malformed("the proof has no well-formed signature for STS")
-	case now.Sub(date) > stsWindow:
-		return expired("the proof was signed %s ago by the plane's clock", now.Sub(date).Round(time.Second))
-	case date.Sub(now) > stsWindow:
-		return premature("the proof is dated %s ahead of the plane's clock", date.Sub(now).Round(time.Second))
-	}
-
-	if err := q.enter(ctx); err != nil {
-		return err
-	}
-	defer q.leave()
-	caller, err := paced(ctx, q, func() (stsCaller, error) { return a.askSTS(ctx, e.region, digest, evidence) })
-	switch reply, _ := errors.AsType[stsError](err); reply.code {
-	case "SignatureDoesNotMatch":
-		return replayed("STS says that the proof was not signed for this connection")
-	case "ExpiredToken", "RequestExpired":
-		return expired("STS says that the instance's credentials have expired")
-	case "InvalidClientTokenId", "IncompleteSignature":
-		return forged("STS does not know the credentials that signed the proof")
-	}
+	caller, err := a.identifyCaller(ctx, q, e.region, digest, evidence, now)
 	if err != nil {
 		return err
 	}
@@ -86,6 +63,35 @@ func (a *awsAttestor) confirmCaller(ctx context.Context, q *quota, e awsEnvelope
 		return forged("STS says that the proof was not signed by instance %s", e.document.InstanceID)
 	}
 	return nil
+}
+
+// identifyCaller returns whoever signed this connection's challenge.
+func (a *awsAttestor) identifyCaller(ctx context.Context, q *quota, region callerid.Region, digest onboardingv1.Digest, evidence *onboardingv1.AWSEvidence, now time.Time) (stsCaller, error) {
+	date, err := time.Parse(callerid.DateLayout, evidence.GetAmzDate())
+	switch {
+	case err != nil, len(evidence.GetAmzDate()) != len(callerid.DateLayout), !accessKeyPattern.MatchString(evidence.GetAccessKeyId()),
+		!signaturePattern.MatchString(evidence.GetSignature()), !sessionTokenPattern.MatchString(evidence.GetSessionToken()):
+		return stsCaller{}, malformed("the proof has no well-formed signature for STS")
+	case now.Sub(date) > stsWindow:
+		return stsCaller{}, expired("the proof was signed %s ago by the plane's clock", now.Sub(date).Round(time.Second))
+	case date.Sub(now) > stsWindow:
+		return stsCaller{}, premature("the proof is dated %s ahead of the plane's clock", date.Sub(now).Round(time.Second))
+	}
+
+	if err := q.enter(ctx); err != nil {
+		return stsCaller{}, err
+	}
+	defer q.leave()
+	caller, err := paced(ctx, q, func() (stsCaller, error) { return a.askSTS(ctx, region, digest, evidence) })
+	switch reply, _ := errors.AsType[stsError](err); reply.code {
+	case "SignatureDoesNotMatch":
+		return stsCaller{}, replayed("STS says that the proof was not signed for this connection")
+	case "ExpiredToken", "RequestExpired":
+		return stsCaller{}, expired("STS says that the host's credentials have expired")
+	case "InvalidClientTokenId", "IncompleteSignature":
+		return stsCaller{}, forged("STS does not know the credentials that signed the proof")
+	}
+	return caller, err
 }
 
 func (a *awsAttestor) askSTS(ctx context.Context, region callerid.Region, digest onboardingv1.Digest, evidence *onboardingv1.AWSEvidence) (stsCaller, error) {

@@ -54,6 +54,8 @@ type Template struct {
 	}
 	// ambient says that the mesh may have callers with no sidecar.
 	ambient bool
+	// explicit is set in transparent mode.
+	explicit func() (*Template, error)
 
 	// Cluster and ClusterNetwork are istiod's names for the cluster and its network.
 	Cluster, ClusterNetwork string
@@ -80,11 +82,19 @@ func (t *Template) Proxyless() bool {
 
 // NewTemplate computes a group's template, or says which setting is not valid.
 func NewTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings) (*Template, error) {
-	notes := annotations(group)
-	mode, err := modeOf(notes, settings.DefaultMode)
+	mode, err := modeOf(annotations(group), settings.DefaultMode)
 	if err != nil {
 		return nil, err
 	}
+	template, err := newTemplate(group, mesh, settings, mode)
+	if err == nil && mode == onboardingv1.Mode_MODE_TRANSPARENT {
+		template.offerExplicit(mesh, settings)
+	}
+	return template, err
+}
+
+func newTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings, mode onboardingv1.Mode) (*Template, error) {
+	notes := annotations(group)
 	defaults, err := defaultsOf(notes)
 	if err != nil {
 		return nil, err

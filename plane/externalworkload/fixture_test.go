@@ -142,7 +142,7 @@ func (s site) expectAbsent(key client.ObjectKey, kinds ...kind) {
 
 func admission() admit.Options {
 	cloud := admit.Cloud{Trusted: true, LooksUp: true}
-	return admit.Options{Trusts: func(registration.Identity) bool { return true }, Clouds: map[identitykind.Name]admit.Cloud{"aws": cloud, "gcp": cloud, "azure": {}}}
+	return admit.Options{Trusts: func(registration.Identity) bool { return true }, Clouds: map[identitykind.Name]admit.Cloud{"aws": cloud, "ecs": {}, "gcp": cloud, "azure": {}}}
 }
 
 // runPlane runs the controllers as the cluster "home" until stop is called.

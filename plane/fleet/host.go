@@ -74,6 +74,8 @@ type Host struct {
 	HostPorts map[string]int32 `json:"hostPorts"`
 	// Token is the id of the join token that it enrolled with, if any.
 	Token string `json:"token"`
+	// Task is set for an ECS task.
+	Task *Task `json:"task,omitempty"`
 	// LastSeen is set for a host that has no link. LastAddress and Absence are set for one that has no registration either, if the plane saw it go.
 	LastSeen    time.Time               `json:"lastSeen,omitzero"`
 	LastAddress string                  `json:"lastAddress"`
@@ -125,6 +127,7 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 		Enrolled: enrollment.CreationTimestamp.UTC(), MeshRoots: []string{}, PlaneRoots: []string{}, Warnings: []string{},
 		Labels: map[string]string{}, Workload: spec.Workload, HostPorts: map[string]int32{}, Token: enrol.TokenOf(spec.Identity), enrollment: enrollment, record: record,
 	}
+	h.Task = taskOf(spec.Identity)
 	if record == nil && absent != nil {
 		last := &absent.Spec.Last
 		h.LastSeen, h.LastAddress, h.Absence, h.Hostname, h.Locality = last.Seen.UTC(), last.Address, last.Cause, last.Hostname, last.Locality

@@ -59,7 +59,7 @@ func (f Fleet) Select(ctx context.Context, s Selection) ([]Host, error) {
 	return selected, nil
 }
 
-// Find returns the host that has a name, or else an address or a hostname. Those two are the host's own word, so no action goes by them.
+// Find returns the host that has a name, or else an ECS task's id, an address or a hostname. The last two are the host's own word, so no action goes by them.
 func (f Fleet) Find(ctx context.Context, name types.NamespacedName) (Host, error) {
 	hosts, err := f.Hosts(ctx, Filter{Namespace: name.Namespace, Name: name.Name})
 	if err == nil && len(hosts) == 0 {
@@ -69,7 +69,7 @@ func (f Fleet) Find(ctx context.Context, name types.NamespacedName) (Host, error
 		return Host{}, err
 	}
 	return f.one(ctx, name, hosts, func(h Host) bool {
-		return h.Name == name.Name || cmp.Or(h.Address, h.LastAddress) == name.Name || strings.EqualFold(h.Hostname, name.Name)
+		return h.Name == name.Name || cmp.Or(h.Address, h.LastAddress) == name.Name || strings.EqualFold(h.Hostname, name.Name) || h.Task != nil && h.Task.ID == name.Name
 	})
 }
 

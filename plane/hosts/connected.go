@@ -48,6 +48,8 @@ func (d *decider) connected() {
 	case d.Settings.Objection != nil && d.Registration == nil:
 		// The grace period is for hosts that are registered, which are all that the sweep sees.
 		d.refuse(d.Settings.Objection, Registration)
+	case d.falseAddress() != nil:
+		d.refuse(d.falseAddress(), Enrollment)
 	default:
 		d.register()
 	}

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/boot"
+	"mesh.internal/onboarding/plane/kind"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/kube/naming"
 	"mesh.internal/onboarding/plane/rollout"
@@ -38,6 +39,9 @@ func (s *apiStore) settings(ctx context.Context, v *View) (Settings, error) {
 	isNew := v.Link.State.GetSidecar().GetGeneration() == "" || v.Enrollment.Spec.Proven.Revision == ""
 	if proven := v.GroupState.Proven; proven.GroupUID == string(v.Group.UID) && isNew {
 		settings.Proven = s.Source.Restore(proven.Inputs)
+	}
+	if kind.TraitsOf(v.Enrollment.Spec.Identity).NoCapture {
+		settings.leaveOutCapture()
 	}
 	if settings.AgentPlan, err = rollout.AgentPlanFor(ctx, s.Cluster, v.Group); err != nil {
 		return settings, err

@@ -22,7 +22,7 @@ const housekeepers = 16
 type Retention struct {
 	// AttestedHosts is for the enrollments of absent hosts that can enrol again by a proof.
 	AttestedHosts time.Duration
-	// TokenHosts is for those of absent hosts that would need a new token, and EphemeralHosts for those whose token said that they will not return.
+	// TokenHosts is for those of absent hosts that would need a new token, and EphemeralHosts for ECS tasks and those whose token said that they will not return.
 	TokenHosts, EphemeralHosts time.Duration
 	// Tokens counts from a token's expiry.
 	Tokens time.Duration
@@ -37,7 +37,9 @@ func (r Retention) forgets(spec *onboarding.EnrollmentSpec, now time.Time) bool 
 	} else if !kind.TraitsOf(spec.Identity).Attested {
 		keepFor = r.TokenHosts
 	}
-	return keepFor > 0 && !spec.Evicted && !spec.Cordoned && !spec.CordonQueued && now.Sub(spec.AbsentSince.Time) >= keepFor
+	// An absent task has ended, and its cordon with it. An evicted one may still run.
+	cordoned := (spec.Cordoned || spec.CordonQueued) && !kind.TraitsOf(spec.Identity).Ephemeral
+	return keepFor > 0 && !spec.Evicted && !cordoned && now.Sub(spec.AbsentSince.Time) >= keepFor
 }
 
 // keepHouse notes which enrollments have no registration, and deletes what is past its retention.

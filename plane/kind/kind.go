@@ -44,6 +44,10 @@ type Traits struct {
 	Portable bool
 	// Ephemeral hosts never return, so their enrollments go soon after they do.
 	Ephemeral bool
+	// OwnAddressOnly hosts may register no address but one that their cloud lists.
+	OwnAddressOnly bool
+	// NoCapture hosts may not change their firewall.
+	NoCapture bool
 	// Selectable hosts can be named by an ExternalWorkload's selector.
 	Selectable bool
 }
@@ -60,6 +64,7 @@ type Setup struct {
 func All() []Kind {
 	return []Kind{
 		EC2{},
+		ECS{},
 		GCE{},
 		Azure{},
 		JWT{},

@@ -13,11 +13,12 @@ import (
 // Enrollments are named for these keys, so a change would enrol every host anew.
 func TestEachIdentityHasOneKindAndALastingKey(t *testing.T) {
 	for text, want := range map[string]string{
-		`aws: {partition: aws, account: "1", region: r, zone: z, ec2: {instanceId: i-1}}`: `aws aws/aws/1/r/i-1`,
-		`gcp: {projectNumber: "1", projectId: p, zone: z, gce: {instanceId: "2"}}`:        `gcp gcp/1/z/2`,
-		`azure: {subscription: S, compute: {instanceId: V}}`:                              `azure azure/s/v`,
-		`jwt: {issuer: "https://a/b", subject: c}`:                                        `jwt jwt/"https://a/b"/"c"`,
-		`joinToken: {token: t, key: k}`:                                                   `token k`,
+		`aws: {partition: aws, account: "1", region: r, zone: z, ec2: {instanceId: i-1}}`:                  `aws aws/aws/1/r/i-1`,
+		`aws: {partition: aws, account: "1", region: r, ecs: {taskId: t, cluster: c, iamRole: {name: x}}}`: `ecs ecs/aws/1/r/c/t/x`,
+		`gcp: {projectNumber: "1", projectId: p, zone: z, gce: {instanceId: "2"}}`:                         `gcp gcp/1/z/2`,
+		`azure: {subscription: S, compute: {instanceId: V}}`:                                               `azure azure/s/v`,
+		`jwt: {issuer: "https://a/b", subject: c}`:                                                         `jwt jwt/"https://a/b"/"c"`,
+		`joinToken: {token: t, key: k}`:                                                                    `token k`,
 	} {
 		var id registration.Identity
 		if err := yaml.UnmarshalStrict([]byte(text), &id); err != nil {

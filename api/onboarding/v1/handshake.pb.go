@@ -147,7 +147,7 @@ func (x Refusal_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Refusal_Reason.Descriptor instead.
 func (Refusal_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{11, 0}
+	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{12, 0}
 }
 
 // Hello opens every stream.
@@ -430,6 +430,7 @@ type Evidence struct {
 	//	*Evidence_Gcp
 	//	*Evidence_Azure
 	//	*Evidence_Jwt
+	//	*Evidence_Ecs
 	Kind          isEvidence_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -517,6 +518,15 @@ func (x *Evidence) GetJwt() *JWTEvidence {
 	return nil
 }
 
+func (x *Evidence) GetEcs() *ECSEvidence {
+	if x != nil {
+		if x, ok := x.Kind.(*Evidence_Ecs); ok {
+			return x.Ecs
+		}
+	}
+	return nil
+}
+
 type isEvidence_Kind interface {
 	isEvidence_Kind()
 }
@@ -541,6 +551,10 @@ type Evidence_Jwt struct {
 	Jwt *JWTEvidence `protobuf:"bytes,5,opt,name=jwt,proto3,oneof"`
 }
 
+type Evidence_Ecs struct {
+	Ecs *ECSEvidence `protobuf:"bytes,6,opt,name=ecs,proto3,oneof"`
+}
+
 func (*Evidence_Token) isEvidence_Kind() {}
 
 func (*Evidence_Aws) isEvidence_Kind() {}
@@ -550,6 +564,8 @@ func (*Evidence_Gcp) isEvidence_Kind() {}
 func (*Evidence_Azure) isEvidence_Kind() {}
 
 func (*Evidence_Jwt) isEvidence_Kind() {}
+
+func (*Evidence_Ecs) isEvidence_Kind() {}
 
 type TokenEvidence struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -691,6 +707,86 @@ func (x *AWSEvidence) GetSignature() string {
 	return ""
 }
 
+// ECSEvidence is what a task's unsigned metadata says of it, and the signature
+// of the same STS request by the task's role.
+type ECSEvidence struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Region  string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
+	Account string                 `protobuf:"bytes,2,opt,name=account,proto3" json:"account,omitempty"`
+	// The cluster's name.
+	Cluster string `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	TaskId  string `protobuf:"bytes,4,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// It has no document.
+	Caller        *AWSEvidence `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ECSEvidence) Reset() {
+	*x = ECSEvidence{}
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ECSEvidence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ECSEvidence) ProtoMessage() {}
+
+func (x *ECSEvidence) ProtoReflect() protoreflect.Message {
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ECSEvidence.ProtoReflect.Descriptor instead.
+func (*ECSEvidence) Descriptor() ([]byte, []int) {
+	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ECSEvidence) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *ECSEvidence) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *ECSEvidence) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ECSEvidence) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *ECSEvidence) GetCaller() *AWSEvidence {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
 type GCPEvidence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A full-format identity token whose audience holds the challenge digest.
@@ -701,7 +797,7 @@ type GCPEvidence struct {
 
 func (x *GCPEvidence) Reset() {
 	*x = GCPEvidence{}
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[7]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +809,7 @@ func (x *GCPEvidence) String() string {
 func (*GCPEvidence) ProtoMessage() {}
 
 func (x *GCPEvidence) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[7]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +822,7 @@ func (x *GCPEvidence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GCPEvidence.ProtoReflect.Descriptor instead.
 func (*GCPEvidence) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{7}
+	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GCPEvidence) GetToken() string {
@@ -748,7 +844,7 @@ type AzureEvidence struct {
 
 func (x *AzureEvidence) Reset() {
 	*x = AzureEvidence{}
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[8]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +856,7 @@ func (x *AzureEvidence) String() string {
 func (*AzureEvidence) ProtoMessage() {}
 
 func (x *AzureEvidence) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[8]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +869,7 @@ func (x *AzureEvidence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AzureEvidence.ProtoReflect.Descriptor instead.
 func (*AzureEvidence) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{8}
+	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AzureEvidence) GetDocument() string {
@@ -799,7 +895,7 @@ type JWTEvidence struct {
 
 func (x *JWTEvidence) Reset() {
 	*x = JWTEvidence{}
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[9]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +907,7 @@ func (x *JWTEvidence) String() string {
 func (*JWTEvidence) ProtoMessage() {}
 
 func (x *JWTEvidence) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[9]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +920,7 @@ func (x *JWTEvidence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JWTEvidence.ProtoReflect.Descriptor instead.
 func (*JWTEvidence) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{9}
+	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *JWTEvidence) GetToken() string {
@@ -852,7 +948,7 @@ type JoinToken struct {
 
 func (x *JoinToken) Reset() {
 	*x = JoinToken{}
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[10]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +960,7 @@ func (x *JoinToken) String() string {
 func (*JoinToken) ProtoMessage() {}
 
 func (x *JoinToken) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[10]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +973,7 @@ func (x *JoinToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinToken.ProtoReflect.Descriptor instead.
 func (*JoinToken) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{10}
+	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *JoinToken) GetEndpoint() string {
@@ -936,7 +1032,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[11]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1044,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_onboarding_v1_handshake_proto_msgTypes[11]
+	mi := &file_onboarding_v1_handshake_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1057,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{11}
+	return file_onboarding_v1_handshake_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Refusal) GetReason() Refusal_Reason {
@@ -1016,13 +1112,14 @@ const file_onboarding_v1_handshake_proto_rawDesc = "" +
 	"\x0ftakes_workloads\x18\x03 \x01(\bR\x0etakesWorkloads\"Z\n" +
 	"\x05Proof\x12\x1c\n" +
 	"\tsignature\x18\x01 \x01(\fR\tsignature\x123\n" +
-	"\bevidence\x18\x02 \x01(\v2\x17.onboarding.v1.EvidenceR\bevidence\"\x8e\x02\n" +
+	"\bevidence\x18\x02 \x01(\v2\x17.onboarding.v1.EvidenceR\bevidence\"\xbe\x02\n" +
 	"\bEvidence\x124\n" +
 	"\x05token\x18\x01 \x01(\v2\x1c.onboarding.v1.TokenEvidenceH\x00R\x05token\x12.\n" +
 	"\x03aws\x18\x02 \x01(\v2\x1a.onboarding.v1.AWSEvidenceH\x00R\x03aws\x12.\n" +
 	"\x03gcp\x18\x03 \x01(\v2\x1a.onboarding.v1.GCPEvidenceH\x00R\x03gcp\x124\n" +
 	"\x05azure\x18\x04 \x01(\v2\x1c.onboarding.v1.AzureEvidenceH\x00R\x05azure\x12.\n" +
-	"\x03jwt\x18\x05 \x01(\v2\x1a.onboarding.v1.JWTEvidenceH\x00R\x03jwtB\x06\n" +
+	"\x03jwt\x18\x05 \x01(\v2\x1a.onboarding.v1.JWTEvidenceH\x00R\x03jwt\x12.\n" +
+	"\x03ecs\x18\x06 \x01(\v2\x1a.onboarding.v1.ECSEvidenceH\x00R\x03ecsB\x06\n" +
 	"\x04kind\"S\n" +
 	"\rTokenEvidence\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
@@ -1033,7 +1130,13 @@ const file_onboarding_v1_handshake_proto_rawDesc = "" +
 	"\raccess_key_id\x18\x02 \x01(\tR\vaccessKeyId\x12#\n" +
 	"\rsession_token\x18\x03 \x01(\tR\fsessionToken\x12\x19\n" +
 	"\bamz_date\x18\x04 \x01(\tR\aamzDate\x12\x1c\n" +
-	"\tsignature\x18\x05 \x01(\tR\tsignature\"#\n" +
+	"\tsignature\x18\x05 \x01(\tR\tsignature\"\xa6\x01\n" +
+	"\vECSEvidence\x12\x16\n" +
+	"\x06region\x18\x01 \x01(\tR\x06region\x12\x18\n" +
+	"\aaccount\x18\x02 \x01(\tR\aaccount\x12\x18\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x12\x17\n" +
+	"\atask_id\x18\x04 \x01(\tR\x06taskId\x122\n" +
+	"\x06caller\x18\x05 \x01(\v2\x1a.onboarding.v1.AWSEvidenceR\x06caller\"#\n" +
 	"\vGCPEvidence\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"L\n" +
 	"\rAzureEvidence\x12\x1a\n" +
@@ -1098,7 +1201,7 @@ func file_onboarding_v1_handshake_proto_rawDescGZIP() []byte {
 }
 
 var file_onboarding_v1_handshake_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_onboarding_v1_handshake_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_onboarding_v1_handshake_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_onboarding_v1_handshake_proto_goTypes = []any{
 	(Refusal_Reason)(0),           // 0: onboarding.v1.Refusal.Reason
 	(*Hello)(nil),                 // 1: onboarding.v1.Hello
@@ -1108,31 +1211,34 @@ var file_onboarding_v1_handshake_proto_goTypes = []any{
 	(*Evidence)(nil),              // 5: onboarding.v1.Evidence
 	(*TokenEvidence)(nil),         // 6: onboarding.v1.TokenEvidence
 	(*AWSEvidence)(nil),           // 7: onboarding.v1.AWSEvidence
-	(*GCPEvidence)(nil),           // 8: onboarding.v1.GCPEvidence
-	(*AzureEvidence)(nil),         // 9: onboarding.v1.AzureEvidence
-	(*JWTEvidence)(nil),           // 10: onboarding.v1.JWTEvidence
-	(*JoinToken)(nil),             // 11: onboarding.v1.JoinToken
-	(*Refusal)(nil),               // 12: onboarding.v1.Refusal
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(*ECSEvidence)(nil),           // 8: onboarding.v1.ECSEvidence
+	(*GCPEvidence)(nil),           // 9: onboarding.v1.GCPEvidence
+	(*AzureEvidence)(nil),         // 10: onboarding.v1.AzureEvidence
+	(*JWTEvidence)(nil),           // 11: onboarding.v1.JWTEvidence
+	(*JoinToken)(nil),             // 12: onboarding.v1.JoinToken
+	(*Refusal)(nil),               // 13: onboarding.v1.Refusal
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
 }
 var file_onboarding_v1_handshake_proto_depIdxs = []int32{
 	2,  // 0: onboarding.v1.Hello.group:type_name -> onboarding.v1.GroupName
-	13, // 1: onboarding.v1.Challenge.time:type_name -> google.protobuf.Timestamp
+	14, // 1: onboarding.v1.Challenge.time:type_name -> google.protobuf.Timestamp
 	5,  // 2: onboarding.v1.Proof.evidence:type_name -> onboarding.v1.Evidence
 	6,  // 3: onboarding.v1.Evidence.token:type_name -> onboarding.v1.TokenEvidence
 	7,  // 4: onboarding.v1.Evidence.aws:type_name -> onboarding.v1.AWSEvidence
-	8,  // 5: onboarding.v1.Evidence.gcp:type_name -> onboarding.v1.GCPEvidence
-	9,  // 6: onboarding.v1.Evidence.azure:type_name -> onboarding.v1.AzureEvidence
-	10, // 7: onboarding.v1.Evidence.jwt:type_name -> onboarding.v1.JWTEvidence
-	2,  // 8: onboarding.v1.JoinToken.group:type_name -> onboarding.v1.GroupName
-	0,  // 9: onboarding.v1.Refusal.reason:type_name -> onboarding.v1.Refusal.Reason
-	14, // 10: onboarding.v1.Refusal.retry_after:type_name -> google.protobuf.Duration
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	9,  // 5: onboarding.v1.Evidence.gcp:type_name -> onboarding.v1.GCPEvidence
+	10, // 6: onboarding.v1.Evidence.azure:type_name -> onboarding.v1.AzureEvidence
+	11, // 7: onboarding.v1.Evidence.jwt:type_name -> onboarding.v1.JWTEvidence
+	8,  // 8: onboarding.v1.Evidence.ecs:type_name -> onboarding.v1.ECSEvidence
+	7,  // 9: onboarding.v1.ECSEvidence.caller:type_name -> onboarding.v1.AWSEvidence
+	2,  // 10: onboarding.v1.JoinToken.group:type_name -> onboarding.v1.GroupName
+	0,  // 11: onboarding.v1.Refusal.reason:type_name -> onboarding.v1.Refusal.Reason
+	15, // 12: onboarding.v1.Refusal.retry_after:type_name -> google.protobuf.Duration
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_onboarding_v1_handshake_proto_init() }
@@ -1146,6 +1252,7 @@ func file_onboarding_v1_handshake_proto_init() {
 		(*Evidence_Gcp)(nil),
 		(*Evidence_Azure)(nil),
 		(*Evidence_Jwt)(nil),
+		(*Evidence_Ecs)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1153,7 +1260,7 @@ func file_onboarding_v1_handshake_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_onboarding_v1_handshake_proto_rawDesc), len(file_onboarding_v1_handshake_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -49,7 +49,7 @@ type EnrollmentSpec struct {
 	Cordoned bool `json:"cordoned,omitempty"`
 	// The host is one of several to be cordoned, and waits for its turn within the group's disruption budget.
 	CordonQueued bool `json:"cordonQueued,omitempty"`
-	// The host came by an ephemeral token, so this goes soon after the host does.
+	// The host is an ECS task or came by an ephemeral token, so this goes soon after the host does.
 	Ephemeral bool `json:"ephemeral,omitempty"`
 	// An evicted host is removed and cannot return.
 	Evicted bool `json:"evicted,omitempty"`

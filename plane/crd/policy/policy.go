@@ -118,7 +118,7 @@ type EC2Matcher struct {
 	SnakeIAMRoleNames Names `json:"iam_role_names,omitempty"`
 }
 
-// ECSMatcher describes ECS tasks. The schema accepts it, but it admits nobody.
+// ECSMatcher describes ECS tasks.
 type ECSMatcher struct {
 	Clusters     Names `json:"clusters,omitempty"`
 	IAMRoleNames Names `json:"iamRoleNames,omitempty"`

@@ -39,7 +39,7 @@ type EC2Instance struct {
 	SnakeIAMRole *IAMRole `json:"iam_role,omitempty"`
 }
 
-// ECSTask is an ECS task. The schema accepts one, but none can join.
+// ECSTask is an ECS task.
 type ECSTask struct {
 	TaskID  string   `json:"taskId,omitempty"`
 	Cluster string   `json:"cluster,omitempty"`

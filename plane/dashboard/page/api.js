@@ -11,7 +11,7 @@
  * @typedef {{name: string, state: string, message?: string, fix?: string}} Check
  * @typedef {{namespace: string, name: string, group: string, state: string, troubled: boolean, verdict: string, healthy: boolean, cordonQueued: boolean,
  *   identity: string, token: string, serviceAccount: string, address: string, lastAddress: string, hostname: string, locality: string, connectedTo: string,
- *   workload: string, hostPorts: Record<string, number>,
+ *   workload: string, hostPorts: Record<string, number>, task?: {id: string, cluster: string, role: string},
  *   agentVersion: string, sidecarVersion: string, revision: string, enrolled: string, lastSeen?: string,
  *   ownLabels: string[], warnings: string[], events: FleetEvent[], chain: Check[]}} Host
  * @typedef {{message: string, line?: string}} Outcome

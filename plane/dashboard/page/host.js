@@ -56,6 +56,7 @@ function factList(host) {
     ["Group", link("hosts?" + new URLSearchParams({ group }), group)], ["Address", host.address || host.lastAddress], ["Hostname", host.hostname],
     ["Workload", host.workload], ["Host ports", Object.entries(host.hostPorts).map(([name, port]) => `${name}=${port}`).join(" ")],
     ["Locality", host.locality], ["Labels", host.ownLabels.join(" ")], ["Service account", host.serviceAccount], ["Identity", `${host.identity} ${host.token}`],
+    ["ECS task", host.task?.id], ["ECS cluster", host.task?.cluster], ["Task role", host.task?.role],
     ["Enrolled", ago(host.enrolled)], ["Last seen", host.lastSeen && ago(host.lastSeen)], ["Link to", host.connectedTo],
     ["Agent", host.agentVersion], ["Sidecar", host.sidecarVersion], ["Revision", host.revision],
   ];

@@ -285,8 +285,7 @@ spec:
                                     type: array
                                 type: object
                               ecs:
-                                description: ECSMatcher describes ECS tasks. The schema
-                                  accepts it, but it admits nobody.
+                                description: ECSMatcher describes ECS tasks.
                                 properties:
                                   clusters:
                                     description: Names lists alternatives. An empty

@@ -204,8 +204,8 @@ spec:
                   return if policy admits it again.
                 type: boolean
               ephemeral:
-                description: The host came by an ephemeral token, so this goes soon
-                  after the host does.
+                description: The host is an ECS task or came by an ephemeral token,
+                  so this goes soon after the host does.
                 type: boolean
               evicted:
                 description: An evicted host is removed and cannot return.
@@ -258,8 +258,7 @@ spec:
                         - message: instanceId is required
                           rule: has(self.instanceId) || has(self.instance_id)
                       ecs:
-                        description: ECSTask is an ECS task. The schema accepts one,
-                          but none can join.
+                        description: ECSTask is an ECS task.
                         properties:
                           cluster:
                             type: string
