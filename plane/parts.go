@@ -100,7 +100,7 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 	events := mgr.GetEventRecorder(eventSource)
 	p.enroller = &enrol.Enroller{
 		Cluster: p.cluster, Namespace: p.Namespace, Serves: p.serves, Ledger: token.NewLedger(p.cluster, enrol.CountOfToken(p.cluster)),
-		Attestor: p.attestor, Admitter: admit.New(p.cluster, p.admission()), Events: events, Log: log,
+		Attestor: p.attestor, Admitter: admit.New(p.cluster, p.admission()), Events: events, Metrics: p.metrics, Log: log,
 	}
 	p.hosts = hosts.New(hosts.Options{
 		Cluster: p.cluster, Namespace: p.Namespace, Serves: p.serves, Replica: p.self, Authorize: p.enroller.Authorize, Source: p.source,

@@ -1,6 +1,7 @@
 package cloudmock
 
 import (
+	"cmp"
 	"fmt"
 	"html"
 	"io"
@@ -11,22 +12,26 @@ import (
 )
 
 const (
-	lookUpRole = "arn:aws:iam::" + RoleAccount + ":role/onboarding-look-up"
-	externalID = "mock-external-id"
+	lookUpRole       = "arn:aws:iam::" + RoleAccount + ":role/onboarding-look-up"
+	externalID       = "mock-external-id"
+	webIdentityToken = "mock-web-identity-token"
+
+	// OptInRegion is enabled in RoleAccount, and not in the plane's own.
+	OptInRegion = "il-central-1"
 )
 
-type partition struct{ name, domain, iamHost string }
+type partition struct{ name, domain, iamHost, iamRegion string }
 
 func partitionOf(region string) partition {
 	switch {
 	case strings.HasPrefix(region, "cn-"):
-		return partition{"aws-cn", "amazonaws.com.cn", "iam.cn-north-1.amazonaws.com.cn"}
+		return partition{"aws-cn", "amazonaws.com.cn", "iam.cn-north-1.amazonaws.com.cn", "cn-north-1"}
 	case strings.HasPrefix(region, "us-gov-"):
-		return partition{"aws-us-gov", "amazonaws.com", "iam.us-gov.amazonaws.com"}
+		return partition{"aws-us-gov", "amazonaws.com", "iam.us-gov.amazonaws.com", "us-gov-west-1"}
 	case strings.HasPrefix(region, "eusc-"):
-		return partition{"aws-eusc", "amazonaws.eu", "iam.eusc-de-east-1.amazonaws.eu"}
+		return partition{"aws-eusc", "amazonaws.eu", "iam.eusc-de-east-1.amazonaws.eu", "eusc-de-east-1"}
 	}
-	return partition{"aws", "amazonaws.com", "iam.amazonaws.com"}
+	return partition{"aws", "amazonaws.com", "iam.amazonaws.com", "us-east-1"}
 }
 
 // awsCredentialFiles gives the plane a user in each partition.
@@ -47,7 +52,7 @@ func (c *Clouds) routeAWS() {
 func (c *Clouds) serveAWS(w http.ResponseWriter, r *http.Request) {
 	signed, ok := parseAuthorization(r)
 	if !ok {
-		awsError(w, STS, http.StatusBadRequest, "IncompleteSignature")
+		c.serveUnsigned(w, r)
 		return
 	}
 	if API(signed.service) == ECS {
@@ -68,6 +73,10 @@ func (c *Clouds) serveAWS(w http.ResponseWriter, r *http.Request) {
 	switch action := signed.service + ":" + form.Get("Action"); {
 	case code != "":
 		awsError(w, api, http.StatusForbidden, code)
+	case api == IAM && signed.region != in.iamRegion:
+		awsError(w, api, http.StatusForbidden, "SignatureDoesNotMatch")
+	case signed.region == OptInRegion && caller.account != RoleAccount:
+		awsError(w, api, http.StatusForbidden, "InvalidClientTokenId")
 	case action == "sts:GetCallerIdentity":
 		writeXML(w, `<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><GetCallerIdentityResult>
 <Arn>arn:%s:sts::%s:%s</Arn><UserId>MOCK</UserId><Account>%[2]s</Account></GetCallerIdentityResult>
@@ -76,9 +85,7 @@ func (c *Clouds) serveAWS(w http.ResponseWriter, r *http.Request) {
 	case strings.Contains(caller.who, "aws:ec2-instance"):
 		awsError(w, api, http.StatusForbidden, "AccessDenied")
 	case action == "sts:AssumeRole" && form.Get("RoleArn") == lookUpRole && form.Get("ExternalId") == externalID:
-		p := c.grant("aws", RoleAccount, "assumed-role/onboarding-look-up/"+form.Get("RoleSessionName"), true)
-		writeXML(w, `<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>
-<SessionToken>%s</SessionToken><Expiration>%s</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>`, p.key, p.secret, p.token, p.expires.UTC().Format(time.RFC3339))
+		writeCredentials(w, "AssumeRole", c.grant("aws", RoleAccount, "assumed-role/onboarding-look-up/"+form.Get("RoleSessionName"), true))
 	case action == "ec2:DescribeInstances":
 		c.describeInstance(w, caller, signed.region, form.Get("InstanceId.1"))
 	case action == "iam:GetInstanceProfile":
@@ -86,6 +93,22 @@ func (c *Clouds) serveAWS(w http.ResponseWriter, r *http.Request) {
 	default:
 		awsError(w, api, http.StatusForbidden, "AccessDenied")
 	}
+}
+
+// WebIdentityFile holds a token that STS trades for the plane's credentials, as under IRSA.
+func (c *Clouds) WebIdentityFile() string { return c.file("web-identity") }
+
+func (c *Clouds) serveUnsigned(w http.ResponseWriter, r *http.Request) {
+	if r.PostFormValue("Action") != "AssumeRoleWithWebIdentity" || r.PostFormValue("WebIdentityToken") != webIdentityToken {
+		awsError(w, STS, http.StatusBadRequest, "IncompleteSignature")
+		return
+	}
+	writeCredentials(w, "AssumeRoleWithWebIdentity", c.grant("aws", Account, "assumed-role/plane/pod", true))
+}
+
+func writeCredentials(w http.ResponseWriter, action string, p principal) {
+	writeXML(w, `<%[1]sResponse><%[1]sResult><Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>%s</SecretAccessKey>
+<SessionToken>%s</SessionToken><Expiration>%s</Expiration></Credentials></%[1]sResult></%[1]sResponse>`, action, p.key, p.secret, p.token, p.expires.UTC().Format(time.RFC3339))
 }
 
 func (c *Clouds) describeInstance(w http.ResponseWriter, caller principal, region, id string) {
@@ -118,8 +141,10 @@ func (c *Clouds) describeInstance(w http.ResponseWriter, caller principal, regio
 <rootDeviceName>/dev/xvda</rootDeviceName><blockDeviceMapping>
 <item><deviceName>/dev/xvda</deviceName><ebs><volumeId>%s</volumeId></ebs></item>
 <item><deviceName>/dev/sdf</deviceName><ebs><volumeId>vol-data</volumeId></ebs></item></blockDeviceMapping>
+<networkInterfaceSet><item><privateIpAddressesSet><item><privateIpAddress>%s</privateIpAddress>
+<association><publicIp>%s</publicIp></association></item></privateIpAddressesSet></item></networkInterfaceSet>
 <groupSet>%s</groupSet><tagSet>%s</tagSet>%s</item></instancesSet></item></reservationSet></DescribeInstancesResponse>`,
-		vm.Account, vm.ID, vm.Image, state, vm.Zone, vm.PrivateIP, vm.PublicIP, vm.Disk, &groups, &tags, &profile)
+		vm.Account, vm.ID, vm.Image, state, vm.Zone, vm.PrivateIP, vm.PublicIP, vm.Disk, vm.OtherIP, vm.OtherPublicIP, &groups, &tags, &profile)
 }
 
 // profileARN has a path, and a name that is not the role's.
@@ -134,13 +159,14 @@ func (c *Clouds) getInstanceProfile(w http.ResponseWriter, caller principal, nam
 		return
 	}
 	vm, ok := c.find(AWS, func(vm VM) bool { return vm.Account == caller.account && vm.Role+"-profile" == name })
-	if !ok {
+	if !ok || vm.ProfileDeleted {
 		awsError(w, IAM, http.StatusNotFound, "NoSuchEntity")
 		return
 	}
-	writeXML(w, `<GetInstanceProfileResponse><GetInstanceProfileResult><InstanceProfile><Arn>%s</Arn><Roles><member>
-<RoleName>%s</RoleName><Arn>arn:%s:iam::%s:role/%[2]s</Arn></member></Roles></InstanceProfile></GetInstanceProfileResult></GetInstanceProfileResponse>`,
-		profileARN(caller, vm.Role), vm.Role, caller.partition, caller.account)
+	role := cmp.Or(vm.RecreatedRole, vm.Role)
+	writeXML(w, `<GetInstanceProfileResponse><GetInstanceProfileResult><InstanceProfile><Arn>%s</Arn><InstanceProfileId>AIPA%[2]X</InstanceProfileId><Roles><member>
+<RoleName>%[2]s</RoleName><Arn>arn:%s:iam::%s:role/%[2]s</Arn></member></Roles></InstanceProfile></GetInstanceProfileResult></GetInstanceProfileResponse>`,
+		profileARN(caller, vm.Role), role, caller.partition, caller.account)
 }
 
 func writeXML(w http.ResponseWriter, format string, args ...any) {

@@ -1,6 +1,7 @@
 package cloudmock
 
 import (
+	"cmp"
 	"crypto/rand"
 	"io"
 	"net/http"
@@ -68,7 +69,7 @@ func (i *Instance) awsItem(path string, vm VM) string {
 		if vm.SpotAction == "" {
 			return ""
 		}
-		return toJSON(object{"action": vm.SpotAction, "time": time.Now().Add(2 * time.Minute).UTC().Format(time.RFC3339)})
+		return toJSON(object{"action": vm.SpotAction, "time": cmp.Or(vm.SpotTime, time.Now().Add(2*time.Minute)).UTC().Format(time.RFC3339)})
 	}
 	return map[string]string{
 		"meta-data/instance-id":                        vm.ID,

@@ -2,6 +2,7 @@ package cloudmock
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -74,30 +75,42 @@ func (i *Instance) withinAzureRate() bool {
 func (i *Instance) serveAzure(w http.ResponseWriter, r *http.Request, vm VM) {
 	query := r.URL.Query()
 	switch path := strings.TrimPrefix(r.URL.Path, "/metadata/"); {
-	case r.Header.Get("Metadata") != "true" || len(query["api-version"]) != 1 || r.Method != http.MethodGet:
+	case r.Header.Get("Metadata") != "true" || len(query["api-version"]) != 1 || r.Method != http.MethodGet && path != "scheduledevents":
 		writeJSON(w, http.StatusBadRequest, object{"error": "Bad request."})
 	case !i.withinAzureRate():
 		writeJSON(w, http.StatusTooManyRequests, object{"error": "Too many requests."})
 	case path == "instance":
-		// A Standard-SKU public address is not listed here.
-		address := object{"privateIpAddress": vm.PrivateIP, "publicIpAddress": ""}
+		var nics []object
+		for _, private := range []string{vm.OtherIP, vm.PrivateIP} {
+			// A Standard-SKU public address is not listed here.
+			if address := (object{"privateIpAddress": private, "publicIpAddress": ""}); private != "" {
+				nics = append(nics, object{"ipv4": object{"ipAddress": []object{address}}, "ipv6": object{"ipAddress": []object{}}})
+			}
+		}
 		writeJSON(w, http.StatusOK, object{
 			"compute": object{"vmId": vm.ID, "name": vm.AzureName(), "resourceId": vm.ResourceID(), "location": vm.Region, "zone": vm.Zone},
-			"network": object{"interface": []object{{"ipv4": object{"ipAddress": []object{address}}, "ipv6": object{"ipAddress": []object{}}}}},
+			"network": object{"interface": nics},
 		})
 	case path == "loadbalancer" && vm.PublicIP != "":
 		writeJSON(w, http.StatusOK, object{"loadbalancer": object{"publicIpAddresses": []object{{"frontendIpAddress": vm.PublicIP, "privateIpAddress": vm.PrivateIP}}}})
+	case path == "loadbalancer":
+		writeJSON(w, http.StatusNotFound, object{"error": "No load balancer metadata is found. Check if your virtual machine is using any nonbasic SKU load balancer and retry later."})
+	case path == "scheduledevents" && r.Method == http.MethodPost:
+		i.approve(w, r)
 	case path == "attested/document" && noncePattern.MatchString(query.Get("nonce")):
 		signer, _ := azureHosts(vm.Account)
 		writeJSON(w, http.StatusOK, object{"encoding": "pkcs7", "signature": i.clouds.pki.azure[signer].Sign(vm.AzureDocument(query.Get("nonce")))})
 	case path == "scheduledevents":
 		events := []object{}
-		for _, event := range vm.Events {
-			status, start := "Started", ""
+		for n, event := range vm.Events {
+			status, start, source := "Started", "", "Platform"
+			if event.ByUser {
+				source = "User"
+			}
 			if !event.NotBefore.IsZero() {
 				status, start = "Scheduled", event.NotBefore.UTC().Format(http.TimeFormat)
 			}
-			events = append(events, object{"EventType": event.Type, "Resources": event.Resources, "EventStatus": status, "NotBefore": start})
+			events = append(events, object{"EventId": eventID(n), "EventSource": source, "EventType": event.Type, "Resources": event.Resources, "EventStatus": status, "NotBefore": start})
 		}
 		writeJSON(w, http.StatusOK, object{"DocumentIncarnation": len(events), "Events": events})
 	default:
@@ -105,10 +118,38 @@ func (i *Instance) serveAzure(w http.ResponseWriter, r *http.Request, vm VM) {
 	}
 }
 
+func eventID(n int) string { return fmt.Sprintf("602d9444-d2cd-49c7-8624-%012x", n) }
+
+// approve starts events at once, for every VM that they name.
+func (i *Instance) approve(w http.ResponseWriter, r *http.Request) {
+	var request struct{ StartRequests []struct{ EventID string } }
+	if json.NewDecoder(r.Body).Decode(&request) != nil || len(request.StartRequests) == 0 {
+		writeJSON(w, http.StatusBadRequest, object{"error": "Bad request."})
+		return
+	}
+	i.Update(func(vm *VM) {
+		vm.Events = slices.Clone(vm.Events)
+		for n := range vm.Events {
+			if slices.Contains(request.StartRequests, struct{ EventID string }{eventID(n)}) {
+				vm.Events[n].NotBefore = time.Time{}
+			}
+		}
+	})
+}
+
 func (c *Clouds) routeAzure() {
+	c.routes.HandleFunc("GET "+chinaIntermediatePath, func(w http.ResponseWriter, r *http.Request) {
+		if c.receive(Certificates, "cacerts.digicert.cn", w, r) {
+			_, _ = w.Write(c.pki.chinaCA.Certificate.Raw)
+		}
+	})
 	c.routes.HandleFunc("GET /pkiops/certs/", func(w http.ResponseWriter, r *http.Request) {
+		host := "www.microsoft.com"
+		if r.Host == "caissuers.microsoft.com" {
+			host = r.Host
+		}
 		switch {
-		case !c.receive(Certificates, "www.microsoft.com", w, r):
+		case !c.receive(Certificates, host, w, r):
 		case r.URL.EscapedPath() == intermediatePath:
 			_, _ = w.Write(c.pki.azureCA.Certificate.Raw)
 		default:
@@ -134,69 +175,4 @@ func (c *Clouds) routeAzure() {
 		}
 	})
 	c.routes.HandleFunc("GET /subscriptions/{subscription}/", c.serveARM)
-}
-
-func (c *Clouds) serveARM(w http.ResponseWriter, r *http.Request) {
-	subscription := r.PathValue("subscription")
-	_, host := azureHosts(subscription)
-	if !c.receive(ARM, host, w, r) {
-		return
-	}
-	path := strings.ToLower(r.URL.Path)
-	var resource object
-	vm, found := c.find(Azure, func(vm VM) bool {
-		if !strings.Contains(path, strings.ToLower(vm.Name)) {
-			return false
-		}
-		resource = vm.armResources()[path]
-		return resource != nil
-	})
-	refuse := func(status int, code string) {
-		writeJSON(w, status, object{"error": object{"code": code, "message": "refused by the mock"}})
-	}
-	switch {
-	case r.Header.Get("Authorization") != "Bearer "+azureAccessToken+host:
-		refuse(http.StatusUnauthorized, "InvalidAuthenticationToken")
-	case !c.withinQuota(ARM, subscription, 25, 250), found && strings.EqualFold(path, vm.ResourceID()) && !c.withinQuota(ARM, path, 0.2, 36):
-		refuse(http.StatusTooManyRequests, "TooManyRequests")
-	case !found:
-		refuse(http.StatusNotFound, "ResourceNotFound")
-	default:
-		writeJSON(w, http.StatusOK, resource)
-	}
-}
-
-// armResources maps the lower-case ids of a VM and its parts to their bodies.
-// Its first network interface is not the primary one and has no security group,
-// and ids change case, as they do in Azure.
-func (vm VM) armResources() map[string]object {
-	resources := map[string]object{}
-	var nics []object
-	for n, group := range slices.Concat([]string{""}, vm.SecurityGroups, []string{""})[:max(2, 1+len(vm.SecurityGroups))] {
-		id := vm.armID(strings.ToUpper(vm.ResourceGroup), fmt.Sprintf("Microsoft.Network/networkInterfaces/%s-nic%d", vm.Name, n))
-		if vm.ScaleSet != "" {
-			id = fmt.Sprintf("%s/networkInterfaces/nic%d", vm.ResourceID(), n)
-		}
-		ip := object{"primary": true, "subnet": object{"id": vm.armID(NetworkGroup, "Microsoft.Network/virtualNetworks/"+VirtualNetwork+"/subnets/"+Subnet)}}
-		properties := object{"primary": n == 1, "ipConfigurations": []object{{"properties": ip}}}
-		if n == 1 {
-			ip["privateIPAddress"] = vm.PrivateIP
-		}
-		if group != "" {
-			properties["networkSecurityGroup"] = object{"id": vm.armID(vm.ResourceGroup, "Microsoft.Network/networkSecurityGroups/"+group)}
-		}
-		resources[strings.ToLower(id)], nics = object{"id": id, "properties": properties}, append(nics, object{"id": id})
-	}
-	disk := vm.armID(vm.ResourceGroup, "Microsoft.Compute/disks/"+vm.AzureName()+"-os")
-	if vm.ScaleSet == "" {
-		resources[strings.ToLower(disk)] = object{"id": disk, "properties": object{"uniqueId": vm.Disk}}
-	}
-	resources[strings.ToLower(vm.ResourceID())] = object{
-		"id": vm.ResourceID(), "name": vm.AzureName(), "location": vm.Region, "zones": []string{vm.Zone},
-		"properties": object{
-			"vmId": strings.ToUpper(vm.ID), "networkProfile": object{"networkInterfaces": nics},
-			"storageProfile": object{"osDisk": object{"managedDisk": object{"id": disk}}},
-		},
-	}
-	return resources
 }

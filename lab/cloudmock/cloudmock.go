@@ -91,6 +91,8 @@ type Clouds struct {
 	calls      map[API]int
 	throttled  map[API]int
 	buckets    map[string]*rate.Limiter
+	// azureActions are all that the plane's role allows, unless they are nil.
+	azureActions []string
 }
 
 // Start serves the clouds, and writes the plane's credentials for them in dir.
@@ -110,6 +112,7 @@ func Start(dir string) (*Clouds, error) {
 	c.RotateIssuerKey(false)
 	files := c.awsCredentialFiles()
 	files["gcp.json"], files["azure-secret"] = c.gcpCredentialFile(), azureSecret+"\n"
+	files["gcp-sovereign.json"], files["web-identity"] = c.gcpSovereignFile(), webIdentityToken
 	files["identity.yaml"] = c.identityConfig()
 	var err error
 	for name, text := range files {
@@ -158,7 +161,7 @@ func (c *Clouds) identityConfig() string {
 	assumed := account(RoleAccount, "aws")
 	assumed["roleArn"], assumed["externalId"] = lookUpRole, externalID
 	certificates := object{}
-	for _, region := range []string{"us-east-1", "eu-west-1", "cn-north-1", "us-gov-west-1", "eusc-de-east-1"} {
+	for _, region := range []string{"us-east-1", "eu-west-1", "cn-north-1", "us-gov-west-1", "eusc-de-east-1", OptInRegion} {
 		certificates[region] = PEM(c.pki.aws.Certificate.Raw)
 	}
 	subscription := func(id, cloud string) object {

@@ -15,7 +15,11 @@ import (
 	"github.com/go-jose/go-jose/v4"
 )
 
-const gcpAccessToken = "mock-google-access-token"
+const (
+	gcpAccessToken = "mock-google-access-token"
+	// gcpUniverse is a sovereign one, which has no token exchange.
+	gcpUniverse = "universe.test"
+)
 
 // GoogleKey signs Compute Engine's identity tokens.
 func (c *Clouds) GoogleKey() jose.JSONWebKey {
@@ -28,7 +32,9 @@ func (vm VM) ProjectNumber() int64 {
 }
 
 // ServiceAccount is the e-mail address of a Google VM's account, which is of another project.
-func (vm VM) ServiceAccount() string { return "ledger@shared-accounts.iam.gserviceaccount.com" }
+func (vm VM) ServiceAccount() string {
+	return cmp.Or(vm.Email, "ledger@shared-accounts.iam.gserviceaccount.com")
+}
 
 // GCPClaims are those of the VM's full-format identity token.
 func (vm VM) GCPClaims(audience string) map[string]any {
@@ -52,6 +58,10 @@ func (i *Instance) serveGCP(w http.ResponseWriter, r *http.Request) {
 		vm, changed := i.vm, i.changed
 		i.mu.Unlock()
 		text, ok := i.gcpItem(r, vm)
+		if !ok && strings.Contains(r.URL.Path, "/service-accounts/") {
+			writeJSON(w, http.StatusNotFound, object{"error": "invalid_request", "error_description": "Service account not enabled on this instance"})
+			return
+		}
 		if !ok {
 			http.NotFound(w, r)
 			return
@@ -90,9 +100,28 @@ func (i *Instance) gcpItem(r *http.Request, vm VM) (string, bool) {
 	return text, ok
 }
 
-func (c *Clouds) gcpCredentialFile() string {
+func (c *Clouds) gcpKey(universe, tokenPath string) string {
 	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(c.pki.planeAccount))})
-	return toJSON(object{"type": "service_account", "client_email": "plane@" + Project + ".iam.gserviceaccount.com", "private_key": string(key), "token_uri": c.URL + "/token"})
+	return toJSON(object{
+		"type": "service_account", "client_email": "plane@" + Project + ".iam.gserviceaccount.com", "private_key": string(key),
+		"token_uri": c.URL + tokenPath, "universe_domain": universe,
+	})
+}
+
+func (c *Clouds) gcpCredentialFile() string { return c.gcpKey("googleapis.com", "/token") }
+func (c *Clouds) gcpSovereignFile() string  { return c.gcpKey(gcpUniverse, "/absent") }
+
+// SovereignKeyFile is the plane's key in a universe other than googleapis.com.
+func (c *Clouds) SovereignKeyFile() string { return c.file("gcp-sovereign.json") }
+
+// signedByPlane reports whether a JWT has the signature of the plane's service account, and a scope that covers reading Compute Engine.
+func (c *Clouds) signedByPlane(text string) bool {
+	token, err := jose.ParseSignedCompact(text, []jose.SignatureAlgorithm{jose.RS256})
+	if err != nil {
+		return false
+	}
+	claims, err := token.Verify(c.pki.planeAccount.Public())
+	return err == nil && strings.Contains(string(claims), `"scope":"https://www.googleapis.com/auth/compute.readonly"`)
 }
 
 func (c *Clouds) routeGCP() {
@@ -106,11 +135,7 @@ func (c *Clouds) routeGCP() {
 		if !c.receive(GoogleLogin, "oauth2.googleapis.com", w, r) {
 			return
 		}
-		assertion, err := jose.ParseSignedCompact(r.PostFormValue("assertion"), []jose.SignatureAlgorithm{jose.RS256})
-		if err == nil {
-			_, err = assertion.Verify(c.pki.planeAccount.Public())
-		}
-		if err != nil {
+		if !c.signedByPlane(r.PostFormValue("assertion")) {
 			writeJSON(w, http.StatusBadRequest, object{"error": "invalid_grant"})
 			return
 		}
@@ -120,18 +145,25 @@ func (c *Clouds) routeGCP() {
 }
 
 func (c *Clouds) serveCompute(w http.ResponseWriter, r *http.Request) {
-	if !c.receive(Compute, "compute.googleapis.com", w, r) {
+	bearer := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	host, authorized := "compute.googleapis.com", bearer == gcpAccessToken
+	if r.Host == "compute."+gcpUniverse {
+		host, authorized = r.Host, c.signedByPlane(bearer)
+	}
+	if !c.receive(Compute, host, w, r) {
 		return
 	}
 	refuse := func(status int, reason string) {
 		writeJSON(w, status, object{"error": object{"code": status, "message": reason, "errors": []object{{"reason": reason}}}})
 	}
-	project := r.PathValue("project")
+	project, name := r.PathValue("project"), r.PathValue("name")
 	vm, found := c.find(GCP, func(vm VM) bool {
-		return vm.Account == project && vm.Zone == r.PathValue("zone") && vm.Name == r.PathValue("name")
+		// A disk keeps its name when its instance is renamed.
+		named := map[string]bool{"instances": name == vm.Name || name == vm.ID, "disks": name == "boot-"+vm.ID}[r.PathValue("kind")]
+		return vm.Account == project && vm.Zone == r.PathValue("zone") && named
 	})
 	switch {
-	case r.Header.Get("Authorization") != "Bearer "+gcpAccessToken:
+	case !authorized:
 		refuse(http.StatusUnauthorized, "authError")
 	// The real quota is per project and minute, and differs between projects.
 	case !c.withinQuota(Compute, project, 20, 100):
@@ -139,16 +171,23 @@ func (c *Clouds) serveCompute(w http.ResponseWriter, r *http.Request) {
 	case !found:
 		refuse(http.StatusNotFound, "notFound")
 	case r.PathValue("kind") == "disks":
-		writeJSON(w, http.StatusOK, object{"id": vm.Disk, "name": vm.Name})
+		writeJSON(w, http.StatusOK, object{"id": vm.Disk, "name": name})
 	default:
 		status, disks := "RUNNING", "https://www.googleapis.com/compute/v1/projects/"+project+"/zones/"+vm.Zone+"/disks/"
 		if vm.Stopped {
 			status = "TERMINATED"
 		}
+		var accounts []object
+		if !vm.NoServiceAccount {
+			accounts = []object{{"email": vm.ServiceAccount()}}
+		}
 		writeJSON(w, http.StatusOK, object{
-			"id": vm.ID, "name": vm.Name, "status": status, "labels": vm.Tags, "tags": object{"items": vm.SecurityGroups},
-			"disks":             []object{{"source": disks + "data"}, {"boot": true, "source": disks + vm.Name}},
-			"networkInterfaces": []object{{"name": "nic0", "networkIP": vm.PrivateIP, "accessConfigs": []object{{"natIP": vm.PublicIP}}}},
+			"id": vm.ID, "name": vm.Name, "status": status, "labels": vm.Tags, "tags": object{"items": vm.SecurityGroups}, "serviceAccounts": accounts,
+			"disks": []object{{"source": disks + "data"}, {"boot": true, "source": disks + "boot-" + vm.ID}},
+			"networkInterfaces": []object{
+				{"name": "nic1", "networkIP": vm.OtherIP, "accessConfigs": []object{{"natIP": vm.OtherPublicIP}}},
+				{"name": "nic0", "networkIP": vm.PrivateIP, "accessConfigs": []object{{"natIP": vm.PublicIP}}, "ipv6AccessConfigs": []object{{"externalIpv6": vm.ExternalIPv6}}},
+			},
 		})
 	}
 }

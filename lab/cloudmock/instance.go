@@ -27,9 +27,13 @@ type VM struct {
 	Account, Region, Zone string
 	ID, Name              string
 	PrivateIP, PublicIP   string
+	// OtherIP and OtherPublicIP are those of a second network interface, which Azure's metadata lists first.
+	OtherIP, OtherPublicIP string
 	// Disk is the id of the boot disk.
 	Disk    string
 	Stopped bool
+	// A deleted VM is unknown to its cloud's API.
+	Deleted bool
 	// Tags are AWS's tags or Google's labels.
 	Tags map[string]string
 	// SecurityGroups are AWS's or Azure's by name, or Google's network tags.
@@ -38,11 +42,18 @@ type VM struct {
 	// For AWS. SpotAction and LifecycleState are notices.
 	Image, Role                string
 	SpotAction, LifecycleState string
+	// SpotTime is when the spot action is due, if not in two minutes.
+	SpotTime time.Time
+	// EC2 goes on listing an instance profile that IAM has deleted. RecreatedRole is the role of a new profile with the same name.
+	ProfileDeleted bool
+	RecreatedRole  string
 
 	// For Google Cloud.
-	NoServiceAccount bool
-	Preempted        bool
-	Maintenance      string
+	// Email is the service account's, if not the usual one.
+	Email, ExternalIPv6 string
+	NoServiceAccount    bool
+	Preempted           bool
+	Maintenance         string
 
 	// For Azure. In a scale set, Name is the VM's index.
 	ResourceGroup, ScaleSet string
@@ -53,6 +64,8 @@ type VM struct {
 type Event struct {
 	Type      string
 	Resources []string
+	// ByUser is set for a restart or a redeployment that somebody asked for.
+	ByUser bool
 	// NotBefore is zero once the event has started.
 	NotBefore time.Time
 }
@@ -102,7 +115,7 @@ func (c *Clouds) find(provider Provider, matches func(VM) bool) (VM, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, instance := range slices.Backward(c.instances) {
-		if vm := instance.VM(); vm.Provider == provider && matches(vm) {
+		if vm := instance.VM(); vm.Provider == provider && !vm.Deleted && matches(vm) {
 			return vm, true
 		}
 	}

@@ -15,8 +15,16 @@ func (i *Instance) Dial(context.Context, string, string) (net.Conn, error) {
 	i.mu.Unlock()
 	// Serve returns after the one connection, which it goes on serving.
 	_ = (&http.Server{Handler: i}).Serve(&oneConnection{conn: server})
-	return client, nil
+	return fromAddress{client, &net.TCPAddr{IP: net.ParseIP(i.VM().PrivateIP)}}, nil
 }
+
+// fromAddress comes from the VM's primary address, the only one that Azure's metadata service answers.
+type fromAddress struct {
+	net.Conn
+	local net.Addr
+}
+
+func (c fromAddress) LocalAddr() net.Addr { return c.local }
 
 type oneConnection struct {
 	conn     net.Conn

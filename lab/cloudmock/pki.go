@@ -13,7 +13,7 @@ import (
 	"github.com/smallstep/pkcs7"
 )
 
-const intermediatePath = "/pkiops/certs/Mock%20TLS%20CA%2001.crt"
+const intermediatePath, chinaIntermediatePath = "/pkiops/certs/Mock%20TLS%20CA%2001.crt", "/MockBasicRSACNCAG2.crt"
 
 // Signer is a certificate and its key.
 type Signer struct {
@@ -23,9 +23,9 @@ type Signer struct {
 
 // pki is the clouds' keys.
 type pki struct {
-	aws, azureRoot, azureCA, stranger Signer
-	azure                             map[string]Signer
-	google, planeAccount              *rsa.PrivateKey
+	aws, azureRoot, azureCA, chinaCA, stranger Signer
+	azure                                      map[string]Signer
+	google, planeAccount                       *rsa.PrivateKey
 }
 
 // RSA keys are slow to make and never change, so one process makes them once.
@@ -39,11 +39,16 @@ var sharedPKI = sync.OnceValue(func() *pki {
 	p.stranger = Signer{}.Issue(named("Stranger", true), key())
 	p.azureRoot = Signer{}.Issue(named("Mock Root", true), key())
 	p.azureCA = p.azureRoot.Issue(named("Mock TLS CA 01", true), key())
+	p.chinaCA = p.azureRoot.Issue(named("Mock Basic RSA CN CA G2", true), p.azureCA.Key)
 	leafKey := key()
 	for _, domain := range []string{"metadata.azure.com", "metadata.azure.us", "metadata.azure.cn"} {
-		leaf := named(domain, false)
-		leaf.DNSNames, leaf.IssuingCertificateURL = []string{"region." + domain}, []string{"http://www.microsoft.com" + intermediatePath}
-		p.azure[domain] = p.azureCA.Issue(leaf, leafKey)
+		leaf, issuer := named(domain, false), p.azureCA
+		leaf.DNSNames = []string{"region." + domain}
+		leaf.IssuingCertificateURL = []string{"http://www.microsoft.com" + intermediatePath, "http://caissuers.microsoft.com" + intermediatePath}
+		if domain == "metadata.azure.cn" {
+			issuer, leaf.IssuingCertificateURL = p.chinaCA, []string{"http://cacerts.digicert.cn" + chinaIntermediatePath}
+		}
+		p.azure[domain] = issuer.Issue(leaf, leafKey)
 	}
 	return p
 })

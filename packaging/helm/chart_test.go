@@ -63,6 +63,15 @@ func TestChartLintsAndRendersTheSameEveryTime(t *testing.T) {
 	}
 }
 
+func TestAzureWorkloadIdentityLabelsThePod(t *testing.T) {
+	for values, want := range map[string]bool{least: false, least + `,serviceAccount.annotations.azure\.workload\.identity/client-id=c11e0700`: true} {
+		pod := mustHelm(t, "template", chart, "--set", values, "--show-only", "templates/deployment.yaml")
+		if strings.Contains(pod, `azure.workload.identity/use: "true"`) != want {
+			t.Errorf("with %s:\n%s", values, pod)
+		}
+	}
+}
+
 func TestPodSuitsOpenShiftAndAmbient(t *testing.T) {
 	pod := func(args ...string) core.PodTemplateSpec {
 		var deployment apps.Deployment

@@ -8,10 +8,12 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -40,7 +42,8 @@ type Attestor struct {
 	facts     *memo[lookUpKey, Attested]
 }
 
-type lookUpKey struct{ instance, hint string }
+// lookUpKey holds the whole identity, since a look-up passes on what the proof said.
+type lookUpKey struct{ identity, hint string }
 
 // New returns an attestor. It does not use the network, so a cloud that is
 // down, or credentials that are missing, never keep the plane from starting.
@@ -94,7 +97,11 @@ func (a *Attestor) LookUp(ctx context.Context, host Attested) (Attested, error) 
 	if !a.Trusts(host.Identity) {
 		return Attested{}, untrusted("the plane does not trust the account, project or subscription of %s", host.InstanceKey())
 	}
-	found, err := a.facts.get(ctx, lookUpKey{host.InstanceKey(), host.azureHint()}, func(ctx context.Context) (Attested, error) {
+	identity, err := json.Marshal(host.Identity)
+	if err != nil {
+		return Attested{}, orUnavailable(err, "", "cannot look the host up")
+	}
+	found, err := a.facts.get(ctx, lookUpKey{string(identity), strings.ToLower(host.Hint)}, func(ctx context.Context) (Attested, error) {
 		return cloud.lookUp(ctx, host)
 	})
 	if err != nil {
@@ -105,10 +112,17 @@ func (a *Attestor) LookUp(ctx context.Context, host Attested) (Attested, error) 
 
 // Renew returns what is on record of a host, brought up to date with a fresh proof of the same host. It asks no cloud.
 func (a *Attestor) Renew(stored, proved Attested) Attested {
-	if cloud, isCloud := a.verifierOf(proved.Identity).(cloudVerifier); isCloud {
-		return cloud.renew(Attested{Kind: proved.Kind, Identity: *stored.Identity.DeepCopy(), Cloud: stored.Cloud.DeepCopy()}, proved)
+	cloud, isCloud := a.verifierOf(proved.Identity).(cloudVerifier)
+	if !isCloud || stored.Cloud == nil || !stored.Cloud.LookedUp {
+		return proved
 	}
-	return proved
+	return cloud.renew(Attested{Kind: proved.Kind, Identity: *stored.Identity.DeepCopy(), Cloud: stored.Cloud.DeepCopy(), Hint: proved.Hint}, proved)
+}
+
+// LooksUp reports whether the plane asks an API about hosts of an identity's kind.
+func (a *Attestor) LooksUp(id registration.Identity) bool {
+	cloud, isCloud := a.verifierOf(id).(cloudVerifier)
+	return isCloud && cloud.setup().LooksUp
 }
 
 // Clouds says how the plane is set up for each kind of cloud host.

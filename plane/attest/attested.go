@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
 	"mesh.internal/onboarding/plane/kind"
@@ -17,9 +18,12 @@ type Attested struct {
 	// Cloud is nil for a host that an OIDC issuer vouches for.
 	Cloud *onboarding.CloudFacts
 
-	// claimedResource is where an Azure host says that it can be looked up.
-	claimedResource string
+	// Hint is where the host says that it can be looked up, which nothing vouches for.
+	Hint string
 }
+
+// HintOf returns all of a proof that a later look-up needs.
+func HintOf(evidence *onboardingv1.Evidence) string { return evidence.GetAzure().GetResourceId() }
 
 // Recall returns an enrolled host as it is on record.
 func Recall(spec *onboarding.EnrollmentSpec) (Attested, error) {
@@ -39,13 +43,6 @@ func (a Attested) InstanceKey() string { return a.Kind.InstanceKey(a.Identity) }
 // HostName is the name of the host's registration in a group. It is final once the host has been verified and looked up.
 func (a Attested) HostName(group string) string { return a.Kind.HostName(group, a.Identity) }
 
-func (a Attested) azureHint() string {
-	if a.claimedResource == "" && a.Cloud != nil && a.Cloud.Azure != nil {
-		return a.Cloud.Azure.ResourceID
-	}
-	return a.claimedResource
-}
-
 // addAddress records an address once, and ignores one that is absent.
 func addAddress(facts *onboarding.CloudFacts, text string, reach registration.Reach) {
 	ip, err := netip.ParseAddr(text)
@@ -60,5 +57,12 @@ func addAddress(facts *onboarding.CloudFacts, text string, reach registration.Re
 func addOtherAddresses(facts *onboarding.CloudFacts, others []string) {
 	for _, text := range slices.Sorted(slices.Values(others)) {
 		addAddress(facts, text, registration.ReachVPC)
+	}
+}
+
+// addPublicAddresses is addOtherAddresses for those on the internet.
+func addPublicAddresses(facts *onboarding.CloudFacts, others []string) {
+	for _, text := range slices.Sorted(slices.Values(others)) {
+		addAddress(facts, text, registration.ReachInternet)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,8 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/smallstep/pkcs7"
-	"github.com/spiffe/spire/pkg/server/plugin/nodeattestor/awsiid/awsrsa2048"
 
 	"mesh.internal/onboarding/api/callerid"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -44,7 +45,7 @@ type AWSConfig struct {
 	Endpoints    AWSEndpoints      `yaml:"endpoints,omitempty"`
 }
 
-// AWSEndpoints replaces AWS's own URLs. In each, {region} stands for the instance's region.
+// AWSEndpoints replaces AWS's own URLs. In each, {region} stands for the region that is called.
 type AWSEndpoints struct {
 	STS string `yaml:"sts,omitempty"`
 	EC2 string `yaml:"ec2,omitempty"`
@@ -137,8 +138,8 @@ func parseAWSEnvelope(text string) (e awsEnvelope, err error) {
 // of the built-in one for the document's region.
 func (e awsEnvelope) verify(certificates []*x509.Certificate) (err error) {
 	if len(certificates) == 0 {
-		if certificates, err = ParseCertificates([]byte(awsrsa2048.CACerts[e.region.Name])); err != nil {
-			return errNoCertificate
+		if certificates, err = AWSCertificates(e.region.Name); err != nil {
+			return err
 		}
 	}
 	for _, certificate := range certificates {
@@ -147,6 +148,18 @@ func (e awsEnvelope) verify(certificates []*x509.Certificate) (err error) {
 		}
 	}
 	return forged("the document is not an rsa2048 document signed by AWS in %s: %v", e.region.Name, err)
+}
+
+//go:embed awscertificates/*.pem
+var awsCertificates embed.FS
+
+// AWSCertificates returns what is built in to verify a region's documents.
+func AWSCertificates(region string) ([]*x509.Certificate, error) {
+	text, err := awsCertificates.ReadFile("awscertificates/" + region + ".pem")
+	if err != nil {
+		return nil, errNoCertificate
+	}
+	return ParseCertificates(text)
 }
 
 var errNoCertificate = errors.New("no certificate is known for the document's region")
@@ -172,6 +185,7 @@ type awsAttestor struct {
 
 	sts, ec2, iam *quotas
 	apis          *memo[awsScope, awsAPI]
+	logins        *memo[awsScope, aws.Config]
 	roles         *memo[awsProfileKey, awsRole]
 }
 
@@ -183,10 +197,11 @@ func newAWS(config AWSConfig, client *http.Client) (*awsAttestor, error) {
 		client:       client,
 		sts:          &quotas{api: "STS", rate: 100, burst: 100, passing: passingSTS},
 		// Two fifths of EC2's 20 a second and 100 at once: there are other replicas and other callers.
-		ec2:   &quotas{api: "the EC2 API", rate: 8, burst: 40, passing: passingAWS},
-		iam:   &quotas{api: "IAM", rate: 2, burst: 5, passing: passingAWS},
-		apis:  newMemo[awsScope, awsAPI](clientLifetime),
-		roles: newMemo[awsProfileKey, awsRole](roleLifetime),
+		ec2:    &quotas{api: "the EC2 API", rate: 8, burst: 40, passing: passingAWS},
+		iam:    &quotas{api: "IAM", rate: 2, burst: 5, passing: passingAWS},
+		apis:   newMemo[awsScope, awsAPI](clientLifetime),
+		logins: newMemo[awsScope, aws.Config](clientLifetime),
+		roles:  newMemo[awsProfileKey, awsRole](roleLifetime),
 	}
 	for _, account := range config.Accounts {
 		a.accounts[account.key()] = account
@@ -213,7 +228,13 @@ func (a *awsAttestor) setup() kind.Setup {
 	return kind.Setup{Trusted: len(a.config.Accounts) > 0, LooksUp: enabled(a.config.LookUp)}
 }
 
-func (*awsAttestor) renew(stored, _ Attested) Attested { return stored }
+// renew leaves the image, which changes with the root volume, to the API if that is asked: a document can be older than its answer.
+func (a *awsAttestor) renew(stored, proved Attested) Attested {
+	if !a.setup().LooksUp && stored.Cloud.AWS != nil {
+		stored.Cloud.AWS.ImageID = proved.Cloud.AWS.ImageID
+	}
+	return stored
+}
 
 func (a *awsAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	evidence := p.evidence.GetAws()

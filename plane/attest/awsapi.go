@@ -1,6 +1,7 @@
 package attest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,12 +11,11 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
-	awsconfig "github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
-	"github.com/aws/aws-sdk-go-v2/service/sts"
+	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
+	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
@@ -56,37 +56,17 @@ func passingAWS(err error) bool {
 }
 
 func (a *awsAttestor) connect(ctx context.Context, scope awsScope) (awsAPI, error) {
-	account := a.accounts[scope.account]
-	options := []func(*awsconfig.LoadOptions) error{awsconfig.WithRegion(scope.region)}
-	if account.CredentialsFile != "" {
-		options = append(options, awsconfig.WithSharedCredentialsFiles([]string{account.CredentialsFile}),
-			awsconfig.WithSharedConfigFiles([]string{}), awsconfig.WithSharedConfigProfile("default"))
-	}
-	config, err := awsconfig.LoadDefaultConfig(ctx, options...)
+	home := awsScope{scope.account, a.loginRegion(scope)}
+	config, err := a.logins.get(ctx, home, func(ctx context.Context) (aws.Config, error) { return a.login(ctx, home) })
 	if err != nil {
 		return awsAPI{}, err
 	}
-	// Retries are the quota's business.
-	config.HTTPClient, config.Retryer = a.client, func() aws.Retryer { return aws.NopRetryer{} }
-	at := func(endpoint string) aws.Config {
-		moved := config.Copy()
-		if endpoint != "" {
-			moved.BaseEndpoint = new(inRegion(endpoint, scope.region))
-		}
-		return moved
-	}
-	if account.RoleARN != "" {
-		config.Credentials = aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(sts.NewFromConfig(at(a.config.Endpoints.STS)), account.RoleARN,
-			func(options *stscreds.AssumeRoleOptions) {
-				options.RoleSessionName, options.Duration = "onboarding-plane", time.Hour
-				if account.ExternalID != "" {
-					options.ExternalID = &account.ExternalID
-				}
-			}))
-	}
+	at := func(endpoint string) aws.Config { return a.aimed(config, scope.region, endpoint) }
+	// The SDK knows where IAM is only while it also chooses the URL.
+	global := a.aimed(config, cmp.Or(homeRegion(scope.account.partition), scope.region), a.config.Endpoints.IAM)
 	return awsAPI{
 		describeInstances:  ec2.NewFromConfig(at(a.config.Endpoints.EC2)).DescribeInstances,
-		getInstanceProfile: iam.NewFromConfig(at(a.config.Endpoints.IAM)).GetInstanceProfile,
+		getInstanceProfile: iam.NewFromConfig(global).GetInstanceProfile,
 		ecs:                newECSAPI(at(a.config.Endpoints.ECS)),
 	}, nil
 }
@@ -113,9 +93,9 @@ func (a *awsAttestor) lookUp(ctx context.Context, host Attested) (_ Attested, er
 	facts.Locality = id.Region + "/" + id.Zone
 	if profile := instance.IamInstanceProfile; profile != nil {
 		role, err := a.roles.get(ctx, awsProfileKey{scope.account, aws.ToString(profile.Id)}, func(ctx context.Context) (awsRole, error) {
-			return roleOf(ctx, a.iam.of(id.Partition+"/"+id.Account), api, aws.ToString(profile.Arn))
+			return roleOf(ctx, a.iam.of(id.Partition+"/"+id.Account), api, profile)
 		})
-		if err != nil {
+		if err != nil && !errors.Is(err, errProfileGone) {
 			return Attested{}, err
 		}
 		if facts.AWS.RoleARN = role.arn; role.name != "" {
@@ -134,6 +114,10 @@ func (a *awsAttestor) describe(ctx context.Context, api awsAPI, id *registration
 	reply, err := paced(ctx, q, func() (*ec2.DescribeInstancesOutput, error) {
 		return api.describeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id.EC2.InstanceID}})
 	})
+	if refused, ok := errors.AsType[smithy.APIError](err); ok && refused.ErrorCode() == "InvalidInstanceID.NotFound" {
+		return nil, orUnavailable(err, "a new instance is soon listed; if this lasts, give account "+id.Account+" a roleArn, as the plane's credentials are another account's",
+			"cannot look up EC2 instance "+id.EC2.InstanceID)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -152,17 +136,28 @@ func (a *awsAttestor) describe(ctx context.Context, api awsAPI, id *registration
 	return instance, nil
 }
 
-func roleOf(ctx context.Context, q *quota, api awsAPI, profileARN string) (awsRole, error) {
+// errProfileGone means that the instance has no role. It is an error so that it is soon forgotten, as IAM can lag behind EC2.
+var errProfileGone = errors.New("IAM no longer has the instance's profile")
+
+func roleOf(ctx context.Context, q *quota, api awsAPI, listed *ec2types.IamInstanceProfile) (awsRole, error) {
+	profileARN := aws.ToString(listed.Arn)
 	reply, err := paced(ctx, q, func() (*iam.GetInstanceProfileOutput, error) {
 		// The ARN may have a path before the name.
 		return api.getInstanceProfile(ctx, &iam.GetInstanceProfileInput{InstanceProfileName: new(path.Base(profileARN))})
 	})
+	if _, deleted := errors.AsType[*iamtypes.NoSuchEntityException](err); deleted {
+		return awsRole{}, errProfileGone
+	}
 	if err != nil {
 		return awsRole{}, err
 	}
 	profile := reply.InstanceProfile
-	if profile == nil || aws.ToString(profile.Arn) != profileARN {
+	if profile == nil || profile.InstanceProfileId == nil || listed.Id == nil {
 		return awsRole{}, fmt.Errorf("IAM does not describe instance profile %s", profileARN)
+	}
+	// EC2 binds by the id, so a new profile with the old name gives the instance nothing.
+	if *profile.InstanceProfileId != *listed.Id {
+		return awsRole{}, errProfileGone
 	}
 	if len(profile.Roles) == 0 {
 		return awsRole{}, nil
@@ -193,15 +188,17 @@ func awsFacts(instance *ec2types.Instance) *onboarding.CloudFacts {
 	addAddress(facts, aws.ToString(instance.PrivateIpAddress), registration.ReachVPC)
 	addAddress(facts, aws.ToString(instance.PublicIpAddress), registration.ReachInternet)
 	addAddress(facts, aws.ToString(instance.Ipv6Address), registration.ReachVPC)
-	var others []string
+	var others, public []string
 	for _, nic := range instance.NetworkInterfaces {
 		for _, address := range nic.PrivateIpAddresses {
 			others = append(others, aws.ToString(address.PrivateIpAddress))
+			public = append(public, aws.ToString(orZero(address.Association).PublicIp))
 		}
 		for _, address := range nic.Ipv6Addresses {
 			others = append(others, aws.ToString(address.Ipv6Address))
 		}
 	}
 	addOtherAddresses(facts, others)
+	addPublicAddresses(facts, public)
 	return facts
 }

@@ -1,17 +1,13 @@
 package attest
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
@@ -21,15 +17,13 @@ import (
 
 const (
 	// azureFreshness is how old a document may be. Azure would allow six hours.
-	azureFreshness       = 5 * time.Minute
-	intermediateLifetime = 24 * time.Hour
-	maxCertificate       = 16 << 10
+	azureFreshness = 5 * time.Minute
+	// listLifetime is how often all the VMs of a subscription may be listed.
+	listLifetime = 5 * time.Minute
 )
 
 var (
 	guidPattern = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-	// The only place from which a certificate may have its issuer fetched.
-	issuerURLPattern = regexp.MustCompile(`^https?://www\.microsoft\.com(/pkiops/certs/(?:[\w.-]|%20){1,120}\.crt)$`)
 )
 
 // AzureCloud is one of Azure's separate clouds.
@@ -57,6 +51,8 @@ func (c AzureCloud) names() azureNames {
 	return azureNames{}
 }
 
+func (c AzureCloud) sovereign() bool { return c != AzurePublic && c != "" }
+
 // Validate says whether this is a known cloud.
 func (c AzureCloud) Validate() error {
 	if c.names().signer == "" {
@@ -81,7 +77,7 @@ type AzureConfig struct {
 type AzureEndpoints struct {
 	Login           string `yaml:"login,omitempty"`
 	ResourceManager string `yaml:"resourceManager,omitempty"`
-	// Certificates stands in for https://www.microsoft.com as the source of intermediates.
+	// Certificates stands in for Microsoft's and DigiCert's servers as the source of intermediates.
 	Certificates string `yaml:"certificates,omitempty"`
 }
 
@@ -127,19 +123,21 @@ type azureAttestor struct {
 	trust  AzureTrust
 	client *http.Client
 
-	issuers       *memo[string, *x509.Certificate]
-	issuerFetches *rate.Limiter
-	arm           *quotas
-	apis          *memo[string, azureAPI]
+	issuers           *azureIssuers
+	arm, sovereignARM *quotas
+	apis              *memo[string, azureAPI]
+	// places holds, for a subscription, the resource id of each vmId.
+	places *memo[string, map[string]string]
 }
 
 func newAzure(config AzureConfig, client *http.Client) (*azureAttestor, error) {
 	a := &azureAttestor{
-		config: config, client: client,
-		issuers: newMemo[string, *x509.Certificate](intermediateLifetime), issuerFetches: rate.NewLimiter(1, 16),
-		// Two fifths of Resource Manager's 25 reads a second and 250 at once.
-		arm:  &quotas{api: "Azure Resource Manager", rate: 10, burst: 100, passing: passingAzure},
-		apis: newMemo[string, azureAPI](clientLifetime),
+		config: config, client: client, issuers: newAzureIssuers(client, config.Endpoints.Certificates),
+		// Two fifths of Resource Manager's 25 reads a second and 250 at once, and of the other clouds' 12,000 an hour.
+		arm:          &quotas{api: "Azure Resource Manager", rate: 10, burst: 100, passing: passingAzure},
+		sovereignARM: &quotas{api: "Azure Resource Manager", rate: 1.3, burst: 100, passing: passingAzure},
+		apis:         newMemo[string, azureAPI](clientLifetime),
+		places:       newMemo[string, map[string]string](listLifetime),
 	}
 	var err error
 	if config.Roots != "" {
@@ -177,6 +175,7 @@ func (a *azureAttestor) setup() kind.Setup {
 	return kind.Setup{Trusted: len(a.config.Subscriptions) > 0, LooksUp: enabled(a.config.LookUp)}
 }
 
+// renew has nothing to copy, since all that Azure signs is in the instance key.
 func (*azureAttestor) renew(stored, _ Attested) Attested { return stored }
 
 func (a *azureAttestor) verify(ctx context.Context, p proof) (Attested, error) {
@@ -188,7 +187,7 @@ func (a *azureAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	if err != nil {
 		return Attested{}, err
 	}
-	if err := a.trust.verifyChain(e, now, func(child *x509.Certificate) (*x509.Certificate, error) { return a.issuerOf(ctx, child) }); err != nil {
+	if err := a.trust.verifyChain(e, now, func(child *x509.Certificate) (*x509.Certificate, error) { return a.issuers.of(ctx, child) }); err != nil {
 		return Attested{}, err
 	}
 	// Any TLS certificate has such a chain. Its holder learns nothing of the allow-list.
@@ -211,34 +210,7 @@ func (a *azureAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 		Identity: registration.Identity{Azure: &registration.AzureIdentity{
 			Subscription: document.SubscriptionID, Compute: &registration.Instance{InstanceID: document.VMID},
 		}},
-		Cloud:           &onboarding.CloudFacts{Azure: &onboarding.AzureFacts{}},
-		claimedResource: evidence.GetResourceId(),
+		Cloud: &onboarding.CloudFacts{Azure: &onboarding.AzureFacts{}},
+		Hint:  HintOf(p.evidence),
 	}, nil
-}
-
-// issuerOf fetches a certificate's issuer from Microsoft, or returns nil if it
-// names no such place. The certificate is unverified, so fetches are rationed.
-func (a *azureAttestor) issuerOf(ctx context.Context, child *x509.Certificate) (*x509.Certificate, error) {
-	for _, url := range child.IssuingCertificateURL {
-		match := issuerURLPattern.FindStringSubmatch(url)
-		if match == nil {
-			continue
-		}
-		issuer, err := a.issuers.get(ctx, match[1], func(ctx context.Context) (*x509.Certificate, error) {
-			if !a.issuerFetches.Allow() {
-				return nil, errors.New("too many certificates have been asked for")
-			}
-			base := strings.TrimSuffix(cmp.Or(a.config.Endpoints.Certificates, "https://www.microsoft.com"), "/")
-			der, _, err := download(ctx, a.client, base+match[1], maxCertificate)
-			if err != nil {
-				return nil, err
-			}
-			return x509.ParseCertificate(der)
-		})
-		if err != nil {
-			return nil, orUnavailable(err, "give the plane a route to www.microsoft.com, or set azure.intermediates", "cannot fetch the issuer of the document's signer")
-		}
-		return issuer, nil
-	}
-	return nil, nil
 }

@@ -87,7 +87,11 @@ func (g *gcpAttestor) setup() kind.Setup {
 	return kind.Setup{Trusted: len(g.config.Projects) > 0, LooksUp: enabled(g.config.LookUp)}
 }
 
-func (*gcpAttestor) renew(stored, _ Attested) Attested { return stored }
+// renew takes the whole identity, since the token has all of it. A stopped instance can be given another account or name.
+func (*gcpAttestor) renew(stored, proved Attested) Attested {
+	stored.Identity = proved.Identity
+	return stored
+}
 
 func (g *gcpAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	if len(g.config.Projects) == 0 {

@@ -1,76 +1,38 @@
 package attest
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
-	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-
-	"golang.org/x/oauth2"
-	"golang.org/x/oauth2/google"
-	"google.golang.org/api/compute/v1"
-	"google.golang.org/api/googleapi"
-	"google.golang.org/api/option"
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
 )
 
-var gcpDiskPattern = regexp.MustCompile(`/projects/([^/]+)/(zones|regions)/([^/]+)/disks/([^/]+)$`)
+var gcpDiskPattern = regexp.MustCompile(`/projects/[\w.:-]+/(?:zones|regions)/[\w-]+/disks/[\w-]+$`)
 
-// gcpAPI holds functions for the same reason as awsAPI.
-type gcpAPI struct {
-	instance func(ctx context.Context, project, zone, name string) (*compute.Instance, error)
-	disk     func(ctx context.Context, project string, regional bool, place, name string) (*compute.Disk, error)
-}
-
-func passingGCP(err error) bool {
-	reply, ok := errors.AsType[*googleapi.Error](err)
-	return ok && (passingStatus(reply.Code) || slices.ContainsFunc(reply.Errors, func(item googleapi.ErrorItem) bool {
-		return item.Reason == "rateLimitExceeded" || item.Reason == "userRateLimitExceeded"
-	}))
-}
-
-func gcpCredentials(ctx context.Context, file string) (*google.Credentials, error) {
-	if file == "" {
-		return google.FindDefaultCredentials(ctx, compute.ComputeReadonlyScope)
+// gcpInstance and gcpDisk are the parts of the Compute API's resources that the plane reads.
+type (
+	gcpInstance struct {
+		ID, Name, Status string
+		Labels           map[string]string
+		Tags             struct{ Items []string }
+		ServiceAccounts  []struct{ Email string }
+		Disks            []struct {
+			Boot   bool
+			Source string
+		}
+		NetworkInterfaces []struct {
+			Name, NetworkIP, IPv6Address string
+			AccessConfigs                []struct{ NatIP string }
+			IPv6AccessConfigs            []struct{ ExternalIPv6 string }
+		}
 	}
-	text, err := os.ReadFile(file)
-	if err != nil {
-		return nil, err
-	}
-	return google.CredentialsFromJSON(ctx, text, compute.ComputeReadonlyScope) //nolint:staticcheck // The file is the operator's, and may be of any type.
-}
-
-func connectGCP(ctx context.Context, config GCPConfig, client *http.Client) (gcpAPI, error) {
-	credentials, err := gcpCredentials(context.WithValue(ctx, oauth2.HTTPClient, client), config.CredentialsFile)
-	if err != nil {
-		return gcpAPI{}, err
-	}
-	authorized := *client
-	authorized.Transport = &oauth2.Transport{Source: credentials.TokenSource, Base: client.Transport}
-	base := strings.TrimSuffix(cmp.Or(config.Endpoints.Compute, "https://compute.googleapis.com"), "/")
-	service, err := compute.NewService(ctx, option.WithHTTPClient(&authorized), option.WithEndpoint(base+"/compute/v1/"))
-	if err != nil {
-		return gcpAPI{}, err
-	}
-	return gcpAPI{
-		instance: func(ctx context.Context, project, zone, name string) (*compute.Instance, error) {
-			return service.Instances.Get(project, zone, name).Context(ctx).Do()
-		},
-		disk: func(ctx context.Context, project string, regional bool, place, name string) (*compute.Disk, error) {
-			if regional {
-				return service.RegionDisks.Get(project, place, name).Context(ctx).Do()
-			}
-			return service.Disks.Get(project, place, name).Context(ctx).Do()
-		},
-	}, nil
-}
+	gcpDisk struct{ ID string }
+)
 
 func (g *gcpAttestor) lookUp(ctx context.Context, host Attested) (_ Attested, err error) {
 	id := host.Identity.GCP.DeepCopy()
@@ -88,16 +50,21 @@ func (g *gcpAttestor) lookUp(ctx context.Context, host Attested) (_ Attested, er
 		return Attested{}, err
 	}
 	defer q.leave()
-	instance, err := paced(ctx, q, func() (*compute.Instance, error) { return api.instance(ctx, id.ProjectID, id.Zone, id.GCE.Name) })
+	// The id outlasts a change of name.
+	instance, err := paced(ctx, q, func() (gcpInstance, error) {
+		return gcpGet[gcpInstance](ctx, api, "/projects/"+id.ProjectID+"/zones/"+id.Zone+"/instances/"+id.GCE.InstanceID)
+	})
 	switch {
 	case err != nil:
 		return Attested{}, err
-	case instance.Id == 0 || instance.Status == "":
-		return Attested{}, errors.New("the Compute API's reply is incomplete")
-	case strconv.FormatUint(instance.Id, 10) != id.GCE.InstanceID:
-		return Attested{}, forged("the instance that is now named %s is not the one that the proof names", id.GCE.Name)
+	case instance.ID != id.GCE.InstanceID || instance.Name == "" || instance.Status == "":
+		return Attested{}, errors.New("the Compute API's reply does not describe it")
 	case instance.Status != "RUNNING" && instance.Status != "STAGING":
 		return Attested{}, notRunning(id.GCE.Name, strings.ToLower(instance.Status))
+	}
+	id.GCE.Name, id.GCE.ServiceAccount = instance.Name, ""
+	if len(instance.ServiceAccounts) > 0 {
+		id.GCE.ServiceAccount = instance.ServiceAccounts[0].Email
 	}
 	facts := gcpFacts(instance)
 	facts.Locality = id.Region + "/" + id.Zone
@@ -107,46 +74,43 @@ func (g *gcpAttestor) lookUp(ctx context.Context, host Attested) (_ Attested, er
 	return Attested{Identity: registration.Identity{GCP: id}, Cloud: facts}, nil
 }
 
-func gcpFacts(instance *compute.Instance) *onboarding.CloudFacts {
-	facts := &onboarding.CloudFacts{LookedUp: true, GCP: &onboarding.GCPFacts{Labels: instance.Labels}}
-	if instance.Tags != nil {
-		facts.GCP.Tags = slices.Sorted(slices.Values(instance.Tags.Items))
-	}
-	var others []string
+func gcpFacts(instance gcpInstance) *onboarding.CloudFacts {
+	facts := &onboarding.CloudFacts{LookedUp: true, GCP: &onboarding.GCPFacts{Labels: instance.Labels, Tags: slices.Sorted(slices.Values(instance.Tags.Items))}}
+	var others, public []string
 	for _, nic := range instance.NetworkInterfaces {
-		if nic == nil {
-			continue
+		others = append(others, nic.NetworkIP, nic.IPv6Address)
+		// An external IPv6 address is on the interface itself, and the agent reports it as it does an internal one.
+		for _, access := range nic.IPv6AccessConfigs {
+			others = append(others, access.ExternalIPv6)
 		}
-		others = append(others, nic.NetworkIP, nic.Ipv6Address)
-		if nic.Name != "nic0" {
-			continue
+		primary := nic.Name == "nic0"
+		if primary {
+			addAddress(facts, nic.NetworkIP, registration.ReachVPC)
 		}
-		addAddress(facts, nic.NetworkIP, registration.ReachVPC)
 		for _, access := range nic.AccessConfigs {
-			addAddress(facts, orZero(access).NatIP, registration.ReachInternet)
+			public = append(public, access.NatIP)
+			if primary {
+				addAddress(facts, access.NatIP, registration.ReachInternet)
+			}
 		}
 	}
 	addOtherAddresses(facts, others)
+	addPublicAddresses(facts, public)
 	return facts
 }
 
 // gcpBootDisk returns the boot disk's id, or nothing if the plane may not read disks.
-func gcpBootDisk(ctx context.Context, q *quota, api gcpAPI, instance *compute.Instance) (string, error) {
+func gcpBootDisk(ctx context.Context, q *quota, api gcpAPI, instance gcpInstance) (string, error) {
 	for _, attached := range instance.Disks {
-		source := gcpDiskPattern.FindStringSubmatch(orZero(attached).Source)
-		if source == nil || !attached.Boot {
+		path := gcpDiskPattern.FindString(attached.Source)
+		if path == "" || !attached.Boot {
 			continue
 		}
-		disk, err := paced(ctx, q, func() (*compute.Disk, error) {
-			return api.disk(ctx, source[1], source[2] == "regions", source[3], source[4])
-		})
-		if reply, ok := errors.AsType[*googleapi.Error](err); ok && reply.Code == http.StatusForbidden && !passingGCP(err) {
+		disk, err := paced(ctx, q, func() (gcpDisk, error) { return gcpGet[gcpDisk](ctx, api, path) })
+		if reply, ok := errors.AsType[gcpError](err); ok && reply.status == http.StatusForbidden && !reply.throttled {
 			return "", nil
 		}
-		if err != nil || disk.Id == 0 {
-			return "", err
-		}
-		return strconv.FormatUint(disk.Id, 10), nil
+		return disk.ID, err
 	}
 	return "", nil
 }

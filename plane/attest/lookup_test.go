@@ -64,7 +64,7 @@ name: g-azure-` + cloudmock.Subscription + `-compute-02aab8a4-74ef-476e-8182-000
 identity: {azure: {subscription: ` + cloudmock.Subscription + `, resourceGroup: ledger-rg, region: eastus,
                    compute: {instanceId: 02aab8a4-74ef-476e-8182-000000000001, name: ledger}}}
 cloud:
-  {lookedUp: true, bootDisk: "77", locality: eastus/eastus-1, addresses: [{ip: 10.0.0.5, type: VPC}],
+  {lookedUp: true, bootDisk: "77", locality: eastus/eastus-1, addresses: ` + addresses + `,
    azure: {resourceId: /subscriptions/` + cloudmock.Subscription + `/resourceGroups/Ledger-RG/providers/Microsoft.Compute/virtualMachines/ledger,
            securityGroups: [{resourceGroup: ledger-rg, name: db}, {resourceGroup: ledger-rg, name: web}],
            subnets: [{name: apps, virtualNetwork: {resourceGroup: network-rg, name: shared-vnet}}]}}`,

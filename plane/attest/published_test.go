@@ -102,6 +102,7 @@ func TestACertificateCannotChooseWhatIsFetched(t *testing.T) {
 		for _, url := range []string{
 			"http://internal.test/pkiops/certs/a.crt", "http://www.microsoft.com.test/pkiops/certs/a.crt", "http://www.microsoft.com@internal.test/pkiops/certs/a.crt",
 			"http://www.microsoft.com/pkiops/certs/../../a.crt", "http://www.microsoft.com/pkiops/certs/a.crt?next=b",
+			"http://cacerts.digicert.cn.test/a.crt", "http://cacerts.digicert.com/b/a.crt", "http://cacerts.digicert.com:81/a.crt",
 		} {
 			w.refusesUnasked(naming(url), forged, "does not chain")
 		}
@@ -222,7 +223,8 @@ func TestTheVMThatIsLookedUpIsTheOneThatSigned(t *testing.T) {
 	inWorld(t, "gcp", func(_ *testing.T, w *world) {
 		deleted := w.Launch(cloudmock.VM{Provider: cloudmock.GCP, Name: "ledger"})
 		w.Launch(cloudmock.VM{Provider: cloudmock.GCP, Name: "ledger"})
-		w.refuses(w.proof(deleted), forged, "now named ledger")
+		deleted.Update(func(vm *cloudmock.VM) { vm.Deleted = true })
+		w.refuses(w.proof(deleted), unavailable, "404")
 	})
 }
 

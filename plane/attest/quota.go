@@ -2,11 +2,15 @@ package attest
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -21,6 +25,8 @@ const (
 	callAttempts = 3
 	minPause     = 500 * time.Millisecond
 	maxPause     = 10 * time.Second
+	// maxRetryAfter limits the pause that an API can ask for.
+	maxRetryAfter = time.Hour
 )
 
 // quotas paces the calls to one API. The cloud counts each scope, such as an
@@ -74,10 +80,14 @@ func (q *quota) enter(ctx context.Context) error {
 	case q.slots <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		refusal := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "", "too many hosts are waiting for %s", q.api)
-		refusal.RetryAfter = durationpb.New(failureLifetime)
-		return refusal
+		return comeBack(failureLifetime, "too many hosts are waiting for %s", q.api)
 	}
+}
+
+func comeBack(after time.Duration, format string, args ...any) error {
+	refusal := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "", format, args...)
+	refusal.RetryAfter = durationpb.New(after)
+	return refusal
 }
 
 func (q *quota) leave() { <-q.slots }
@@ -91,7 +101,8 @@ func paced[T any](ctx context.Context, q *quota, call func() (T, error)) (reply 
 		}
 		reply, err = call()
 		again := err != nil && q.passing(err)
-		if q.note(again); !again {
+		q.note(again, retryAfter(err))
+		if !again {
 			break
 		}
 	}
@@ -100,8 +111,12 @@ func paced[T any](ctx context.Context, q *quota, call func() (T, error)) (reply 
 
 func (q *quota) wait(ctx context.Context) error {
 	q.mu.Lock()
-	timer := time.NewTimer(time.Until(q.resume))
+	pause := time.Until(q.resume)
 	q.mu.Unlock()
+	if pause > queueTimeout {
+		return comeBack(pause, "%s has told the plane to wait for %s", q.api, pause.Round(time.Second))
+	}
+	timer := time.NewTimer(pause)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
@@ -111,14 +126,36 @@ func (q *quota) wait(ctx context.Context) error {
 	}
 }
 
-func (q *quota) note(pushedBack bool) {
+func (q *quota) note(pushedBack bool, asked time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch now := time.Now(); {
-	case !pushedBack:
+	if !pushedBack {
 		q.pause = 0
-	case !now.Before(q.resume): // Calls that failed together count once.
+		return
+	}
+	now := time.Now()
+	if !now.Before(q.resume) { // Calls that failed together count once.
 		q.pause = min(max(2*q.pause, minPause), maxPause)
 		q.resume = now.Add(q.pause + rand.N(q.pause/2)) //nolint:gosec // Jitter.
 	}
+	if until := now.Add(asked); until.After(q.resume) {
+		q.resume = until
+	}
+}
+
+// retryAfter returns the pause that a cloud's error asks for, if any.
+func retryAfter(err error) time.Duration {
+	var text string
+	if reply, ok := errors.AsType[*azcore.ResponseError](err); ok && reply.RawResponse != nil {
+		text = reply.RawResponse.Header.Get("Retry-After")
+	} else if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.Response != nil && reply.Response.Response != nil {
+		text = reply.Response.Header.Get("Retry-After")
+	} else if reply, ok := errors.AsType[gcpError](err); ok {
+		text = reply.retryAfter
+	}
+	if date, err := http.ParseTime(text); err == nil {
+		return min(time.Until(date), maxRetryAfter)
+	}
+	seconds, _ := strconv.ParseUint(text, 10, 32)
+	return min(time.Duration(seconds)*time.Second, maxRetryAfter) //nolint:gosec // It has 32 bits.
 }

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spiffe/spire/pkg/server/plugin/nodeattestor/awsiid/awsrsa2048"
-
 	"mesh.internal/onboarding/api/callerid"
 	"mesh.internal/onboarding/lab/programs"
 	"mesh.internal/onboarding/lab/vectors"
@@ -40,7 +38,9 @@ func TestRecordedAWSDocuments(t *testing.T) {
 		got.AvailabilityZone != "us-east-2b" || got.ImageID != "ami-079638aae7046bdd2" || got.PendingTime.Format(time.RFC3339) != "2018-10-05T20:10:43Z" {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	_, err = attest.InspectAWS(text, certificates(t, awsrsa2048.CACerts["us-east-1"]))
+	another, err := attest.AWSCertificates("us-east-1")
+	programs.Check(t, err)
+	_, err = attest.InspectAWS(text, another)
 	expectRefusal(t, err, forged, "signer is not found")
 	_, err = attest.InspectAWS(edit(t, text, "us-east-2b", "us-east-2c"), nil)
 	expectRefusal(t, err, forged, "signed digest")
@@ -55,9 +55,9 @@ func TestTheBuiltInAWSCertificatesAreTheRecordedOnes(t *testing.T) {
 		if _, err := callerid.ParseRegion(region); err != nil {
 			t.Error(err)
 		}
-		if builtIn, ok := awsrsa2048.CACerts[region]; !ok {
-			t.Logf("%s has no built-in certificate", region)
-		} else if !certificates(t, builtIn)[0].Equal(certificates(t, text)[0]) {
+		if builtIn, err := attest.AWSCertificates(region); err != nil {
+			t.Errorf("%s has no built-in certificate", region)
+		} else if !builtIn[0].Equal(certificates(t, text)[0]) {
 			t.Errorf("the certificate of %s differs", region)
 		}
 	}

@@ -30,6 +30,7 @@ const (
 	TopicAddress  Topic = "address"
 	TopicRBAC     Topic = "rbac"
 	TopicGroups   Topic = "groups"
+	TopicHosts    Topic = "hosts"
 )
 
 // State is how a check went.
@@ -45,7 +46,7 @@ const (
 // Result is the outcome of one check.
 type Result struct {
 	Topic Topic `json:"topic"`
-	// Subject is the revision, namespace, group or address that was checked.
+	// Subject is the revision, namespace, group, host or address that was checked.
 	Subject string `json:"subject"`
 	State   State  `json:"state"`
 	Message string `json:"message"`
@@ -70,7 +71,8 @@ func Run(ctx context.Context, cluster client.Client, options plane.Options) []Re
 	c.checkAddress(ctx)
 	c.checkRBAC(ctx)
 	c.checkGroups(ctx)
-	order := []Topic{TopicIstio, TopicRoots, TopicSidecar, TopicEviction, TopicAddress, TopicRBAC, TopicGroups}
+	c.checkHosts(ctx)
+	order := []Topic{TopicIstio, TopicRoots, TopicSidecar, TopicEviction, TopicAddress, TopicRBAC, TopicGroups, TopicHosts}
 	slices.SortStableFunc(c.results, func(a, b Result) int { return slices.Index(order, a.Topic) - slices.Index(order, b.Topic) })
 	return c.results
 }

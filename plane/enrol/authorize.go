@@ -45,11 +45,11 @@ func (e *Enroller) Authorize(ctx context.Context, enrollment *onboarding.Enrollm
 		return Authorization{}, err
 	}
 	if group != nil {
-		decision, err := e.Admitter.Admit(ctx, group, admit.Host{Identity: spec.Identity, Cloud: spec.Cloud})
+		rules, err := e.Admitter.Rules(ctx, group)
 		if err != nil {
 			return Authorization{}, err
 		}
-		f.decision = &decision
+		f.decision = new(decide(rules.Decide, spec, f.registered))
 	}
 	return authorize(f), nil
 }

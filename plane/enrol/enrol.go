@@ -22,6 +22,7 @@ import (
 	"mesh.internal/onboarding/plane/enrol/token"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/kube/naming"
+	"mesh.internal/onboarding/plane/metrics"
 )
 
 // Enroller judges joins.
@@ -34,6 +35,7 @@ type Enroller struct {
 	Attestor  *attest.Attestor
 	Admitter  *admit.Admitter
 	Events    events.EventRecorder
+	Metrics   *metrics.Metrics
 	Log       *slog.Logger
 }
 
@@ -99,12 +101,13 @@ func notAdmitted(decision admit.Decision) *onboardingv1.Refusal {
 
 // resume lets an enrolled host back in. One that is still registered keeps its
 // grace period, but one that is not joins afresh and must be admitted.
-func (e *Enroller) resume(ctx context.Context, enrollment *onboarding.Enrollment, join Join, changed bool) (*onboarding.Enrollment, error) {
+func (e *Enroller) resume(ctx context.Context, enrollment *onboarding.Enrollment, join Join) (*onboarding.Enrollment, error) {
 	spec := &enrollment.Spec
 	if spec.Evicted {
 		return nil, Barred(enrollment)
 	}
-	changed, spec.Workload = changed || spec.Workload != join.Workload, join.Workload
+	changed := spec.Workload != join.Workload
+	spec.Workload = join.Workload
 	group, err := e.group(ctx, types.NamespacedName{Namespace: spec.Namespace, Name: spec.Group})
 	if err != nil {
 		return nil, err

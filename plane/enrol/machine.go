@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/attest"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/kube/naming"
 )
@@ -126,7 +127,7 @@ func (e *Enroller) revokeOldKeys(ctx context.Context, enrollment *onboarding.Enr
 			continue
 		}
 		bind(other, enrollment.Spec.PublicKey)
-		other.Spec.Cloud = enrollment.Spec.Cloud
+		adopt(&other.Spec, attest.Attested{Identity: enrollment.Spec.Identity, Cloud: enrollment.Spec.Cloud}, true)
 		err = e.Cluster.Update(ctx, other)
 	}
 	return err

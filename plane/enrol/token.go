@@ -21,7 +21,7 @@ func (e *Enroller) byToken(ctx context.Context, join Join) (*onboarding.Enrollme
 	}
 	switch {
 	case found && (enrollment.Spec.Evicted || inGroup(enrollment, join.Group)):
-		return e.resume(ctx, enrollment, join, false)
+		return e.resume(ctx, enrollment, join)
 	case evidence == nil:
 		return nil, NotEnrolled()
 	case !e.Serves(join.Group.Namespace):

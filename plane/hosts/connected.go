@@ -184,6 +184,12 @@ func (d *decider) warnings(problem string) (warnings []string) {
 	if objection := d.Settings.Objection; objection != nil {
 		warnings = append(warnings, "policy no longer admits the host, which will be removed: "+objection.GetMessage())
 	}
+	if d.Enrollment.Spec.Corrected != nil {
+		warnings = append(warnings, "what the cloud now says of the host did not meet policy, so it may be refused after its next stop; run `onboarding-plane check`")
+	}
+	if failure := d.Enrollment.Spec.LookUpFailure; failure != nil {
+		warnings = append(warnings, "policy judges the host by old facts: "+failure.Message)
+	}
 	if warning := d.Memory.supply.Warning; warning != "" {
 		warnings = append(warnings, warning)
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/plane/attest"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/enrol"
 	"mesh.internal/onboarding/plane/hosts"
@@ -62,7 +63,7 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 	s.Metrics.Links.Inc()
 	defer s.Metrics.Links.Dec()
 	if enrollment.Spec.Cloud != nil {
-		go s.Enroller.Recheck(stream.Context(), enrollment.Name, s.CloudRecheck)
+		go s.Enroller.Recheck(stream.Context(), enrollment.Name, attest.HintOf(from.evidence), s.CloudRecheck)
 	}
 	from.evidence = nil
 

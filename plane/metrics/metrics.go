@@ -8,11 +8,12 @@ import (
 
 // Metrics are the plane's own series.
 type Metrics struct {
-	Links      prometheus.Gauge
-	Tunnels    prometheus.Gauge
-	Downloads  prometheus.Gauge
-	Admissions *prometheus.CounterVec
-	Refusals   *prometheus.CounterVec
+	Links          prometheus.Gauge
+	Tunnels        prometheus.Gauge
+	Downloads      prometheus.Gauge
+	Admissions     *prometheus.CounterVec
+	Refusals       *prometheus.CounterVec
+	FailedRechecks *prometheus.CounterVec
 	// Only the leader exports these.
 	Hosts, Unhealthy, Lost, Absent, Braked, Answering, Rejecting, Rollouts *GroupGauge
 }
@@ -30,18 +31,19 @@ func New(registerer prometheus.Registerer) *Metrics {
 		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	return &Metrics{
-		Links:      gauge("links", "Hosts that hold a link to this replica.").WithLabelValues(),
-		Tunnels:    gauge("tunnels", "Sidecar connections that this replica carries to istiod.").WithLabelValues(),
-		Downloads:  gauge("downloads", "Sidecar downloads in progress on this replica.").WithLabelValues(),
-		Admissions: counter("admissions_total", "Links admitted, by kind of identity.", "identity"),
-		Refusals:   counter("refusals_total", "Streams refused or ended, by reason.", "reason"),
-		Hosts:      ofGroups("hosts", "Registered hosts, by whether they are serving, withdrawn or disconnected.", "state"),
-		Unhealthy:  ofGroups("unhealthy_hosts", "Connected hosts that get no traffic, and that nobody has cordoned."),
-		Lost:       ofGroups("lost_hosts", "Hosts that fell silent and have not returned, unless they are cordoned, evicted or ephemeral."),
-		Absent:     ofGroups("absent_hosts", "Enrolled hosts that have no registration."),
-		Braked:     ofGroups("braked_hosts", "Hosts that the brake keeps from being withdrawn."),
-		Answering:  ofGroups("silent_answering_hosts", "Silent hosts that keep their traffic because their sidecar answers."),
-		Rejecting:  ofGroups("config_rejected_hosts", "Hosts whose Envoy rejects configuration from istiod."),
-		Rollouts:   ofGroups("rollout_halted", "1 while a change to a group's sidecars or agents is halted or blocked."),
+		Links:          gauge("links", "Hosts that hold a link to this replica.").WithLabelValues(),
+		Tunnels:        gauge("tunnels", "Sidecar connections that this replica carries to istiod.").WithLabelValues(),
+		Downloads:      gauge("downloads", "Sidecar downloads in progress on this replica.").WithLabelValues(),
+		Admissions:     counter("admissions_total", "Links admitted, by kind of identity.", "identity"),
+		Refusals:       counter("refusals_total", "Streams refused or ended, by reason.", "reason"),
+		FailedRechecks: counter("failed_cloud_rechecks_total", "Look-ups of connected cloud hosts that failed, by kind of identity.", "identity"),
+		Hosts:          ofGroups("hosts", "Registered hosts, by whether they are serving, withdrawn or disconnected.", "state"),
+		Unhealthy:      ofGroups("unhealthy_hosts", "Connected hosts that get no traffic, and that nobody has cordoned."),
+		Lost:           ofGroups("lost_hosts", "Hosts that fell silent and have not returned, unless they are cordoned, evicted or ephemeral."),
+		Absent:         ofGroups("absent_hosts", "Enrolled hosts that have no registration."),
+		Braked:         ofGroups("braked_hosts", "Hosts that the brake keeps from being withdrawn."),
+		Answering:      ofGroups("silent_answering_hosts", "Silent hosts that keep their traffic because their sidecar answers."),
+		Rejecting:      ofGroups("config_rejected_hosts", "Hosts whose Envoy rejects configuration from istiod."),
+		Rollouts:       ofGroups("rollout_halted", "1 while a change to a group's sidecars or agents is halted or blocked."),
 	}
 }

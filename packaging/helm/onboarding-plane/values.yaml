@@ -114,7 +114,7 @@ service:
   loadBalancerSourceRanges: []
 
 serviceAccount:
-  # For cloud credentials: IRSA, GKE Workload Identity or Azure Workload Identity.
+  # For cloud credentials: IRSA, GKE Workload Identity or Azure Workload Identity, for which the pod also gets its label. See docs/identity.
   annotations: {}
 
 # Leave the pod's user and groups for the cluster to assign, as OpenShift demands.

@@ -45,6 +45,12 @@ type EnrollmentSpec struct {
 	Workload string `json:"workload,omitempty"`
 	// What the cloud last said of the host.
 	Cloud *CloudFacts `json:"cloud,omitempty"`
+	// Whatever the cloud says of the host counts at once. A host that an earlier release enrolled gets this at its first look-up that policy accepts.
+	FollowsCloud bool `json:"followsCloud,omitempty"`
+	// What the cloud now says of such an earlier host, if policy would remove it for that. It does not count against the host while that stays registered.
+	Corrected *CorrectedFacts `json:"corrected,omitempty"`
+	// Set while the cloud's API cannot be asked about the host, whose facts may then be out of date.
+	LookUpFailure *LookUpFailure `json:"lookUpFailure,omitempty"`
 	// A cordoned host gets no traffic.
 	Cordoned bool `json:"cordoned,omitempty"`
 	// The host is one of several to be cordoned, and waits for its turn within the group's disruption budget.
@@ -67,6 +73,18 @@ type EnrollmentSpec struct {
 	Dismissed bool `json:"dismissed,omitempty"`
 	// What the host may go on using until it has switched. Its registration says so too, but goes at every stop.
 	Proven ProvenSidecar `json:"proven,omitempty,omitzero"`
+}
+
+// CorrectedFacts are to replace an enrollment's own.
+type CorrectedFacts struct {
+	Identity registration.Identity `json:"identity"`
+	Cloud    *CloudFacts           `json:"cloud,omitempty"`
+}
+
+// LookUpFailure is the first of a run of failed look-ups.
+type LookUpFailure struct {
+	Since   metav1.Time `json:"since"`
+	Message string      `json:"message"`
 }
 
 // ProvenSidecar is the revision and the service account of the last sidecar that passed its trial on a host.

@@ -199,6 +199,330 @@ spec:
               cordoned:
                 description: A cordoned host gets no traffic.
                 type: boolean
+              corrected:
+                description: What the cloud now says of such an earlier host, if policy
+                  would remove it for that. It does not count against the host while
+                  that stays registered.
+                properties:
+                  cloud:
+                    description: |-
+                      CloudFacts is what a proof or a cloud's API says of a host beyond its
+                      identity. Nothing in it rests on the host's word.
+                    properties:
+                      addresses:
+                        items:
+                          description: Address is one of a host's addresses.
+                          properties:
+                            ip:
+                              maxLength: 45
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be an IP address
+                                rule: isIP(self)
+                            type:
+                              description: Reach says from where an address can be
+                                reached.
+                              enum:
+                              - VPC
+                              - INTERNET
+                              type: string
+                          required:
+                          - ip
+                          - type
+                          type: object
+                        maxItems: 1024
+                        type: array
+                      aws:
+                        description: AWSFacts describes an EC2 instance.
+                        properties:
+                          imageId:
+                            type: string
+                          roleArn:
+                            type: string
+                          securityGroupIds:
+                            items:
+                              type: string
+                            type: array
+                          securityGroupNames:
+                            items:
+                              type: string
+                            type: array
+                          tags:
+                            additionalProperties:
+                              type: string
+                            type: object
+                        type: object
+                      azure:
+                        description: AzureFacts describes an Azure virtual machine.
+                        properties:
+                          resourceId:
+                            type: string
+                          securityGroups:
+                            items:
+                              description: AzureResource is a name, which is unique
+                                only within its resource group.
+                              properties:
+                                name:
+                                  type: string
+                                resourceGroup:
+                                  type: string
+                              required:
+                              - name
+                              - resourceGroup
+                              type: object
+                            type: array
+                          subnets:
+                            items:
+                              description: AzureSubnet is a subnet of a virtual network.
+                              properties:
+                                name:
+                                  type: string
+                                virtualNetwork:
+                                  description: AzureResource is a name, which is unique
+                                    only within its resource group.
+                                  properties:
+                                    name:
+                                      type: string
+                                    resourceGroup:
+                                      type: string
+                                  required:
+                                  - name
+                                  - resourceGroup
+                                  type: object
+                              required:
+                              - name
+                              - virtualNetwork
+                              type: object
+                            type: array
+                        type: object
+                      bootDisk:
+                        description: The id of the boot disk, which changes when the
+                          host is re-imaged.
+                        type: string
+                      gcp:
+                        description: GCPFacts describes a Compute Engine instance.
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          tags:
+                            description: The network tags.
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      locality:
+                        description: As region/zone.
+                        type: string
+                      lookedUp:
+                        description: Whether the cloud's API was asked. If not, only
+                          signed facts are here.
+                        type: boolean
+                    type: object
+                  identity:
+                    description: Identity is the verified identity of a host.
+                    properties:
+                      aws:
+                        description: AWSIdentity is a host in AWS.
+                        properties:
+                          account:
+                            pattern: ^[0-9]{12}$
+                            type: string
+                          ec2:
+                            description: EC2Instance is an EC2 instance.
+                            properties:
+                              iam_role:
+                                description: Another spelling of iamRole.
+                                properties:
+                                  name:
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              iamRole:
+                                description: IAMRole is the role of an instance or
+                                  task.
+                                properties:
+                                  name:
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              instance_id:
+                                description: Another spelling of instanceId, which
+                                  the plane never writes.
+                                minLength: 1
+                                type: string
+                              instanceId:
+                                minLength: 1
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: instanceId is required
+                              rule: has(self.instanceId) || has(self.instance_id)
+                          ecs:
+                            description: ECSTask is an ECS task. The schema accepts
+                              one, but none can join.
+                            properties:
+                              cluster:
+                                type: string
+                              iam_role:
+                                description: Another spelling of iamRole.
+                                properties:
+                                  name:
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              iamRole:
+                                description: IAMRole is the role of an instance or
+                                  task.
+                                properties:
+                                  name:
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              task_id:
+                                description: Another spelling of taskId.
+                                type: string
+                              taskId:
+                                type: string
+                            type: object
+                          partition:
+                            minLength: 1
+                            type: string
+                          region:
+                            minLength: 1
+                            type: string
+                          zone:
+                            minLength: 1
+                            type: string
+                        required:
+                        - account
+                        - partition
+                        - region
+                        - zone
+                        type: object
+                        x-kubernetes-validations:
+                        - message: at most one of the fields in [ec2 ecs] may be set
+                          rule: (has(self.ec2)?1:0)+(has(self.ecs)?1:0) <= 1
+                      azure:
+                        description: AzureIdentity is a host in Azure.
+                        properties:
+                          compute:
+                            description: Instance is a virtual machine in Google Cloud
+                              or Azure.
+                            properties:
+                              instance_id:
+                                description: Another spelling of instanceId.
+                                type: string
+                              instanceId:
+                                description: 'The id that the cloud never reuses:
+                                  Google''s instance id, Azure''s vmId.'
+                                type: string
+                              name:
+                                type: string
+                              serviceAccount:
+                                description: The e-mail address of a Google instance's
+                                  service account.
+                                type: string
+                            type: object
+                          region:
+                            type: string
+                          resource_group:
+                            description: Another spelling of resourceGroup.
+                            type: string
+                          resourceGroup:
+                            type: string
+                          subscription:
+                            type: string
+                        type: object
+                      gcp:
+                        description: GCPIdentity is a host in Google Cloud.
+                        properties:
+                          gce:
+                            description: Instance is a virtual machine in Google Cloud
+                              or Azure.
+                            properties:
+                              instance_id:
+                                description: Another spelling of instanceId.
+                                type: string
+                              instanceId:
+                                description: 'The id that the cloud never reuses:
+                                  Google''s instance id, Azure''s vmId.'
+                                type: string
+                              name:
+                                type: string
+                              serviceAccount:
+                                description: The e-mail address of a Google instance's
+                                  service account.
+                                type: string
+                            type: object
+                          project_id:
+                            description: Another spelling of projectId.
+                            type: string
+                          project_number:
+                            description: Another spelling of projectNumber.
+                            type: string
+                          projectId:
+                            type: string
+                          projectNumber:
+                            type: string
+                          region:
+                            type: string
+                          zone:
+                            type: string
+                        type: object
+                      joinToken:
+                        description: JoinTokenIdentity is a host that enrolled with
+                          a join token.
+                        properties:
+                          key:
+                            description: The fingerprint of the host's key, which
+                              tells a token's hosts apart.
+                            minLength: 1
+                            type: string
+                          token:
+                            description: The name of the JoinToken.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - token
+                        type: object
+                      jwt:
+                        description: JWTIdentity is a host that an OIDC issuer vouches
+                          for.
+                        properties:
+                          attributes:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          issuer:
+                            pattern: ^https://[^?#]+$
+                            type: string
+                          subject:
+                            pattern: ^[\x00-\x7F]+$
+                            type: string
+                        required:
+                        - issuer
+                        - subject
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: exactly one of the fields in [aws gcp azure jwt joinToken]
+                        must be set
+                      rule: (has(self.aws)?1:0)+(has(self.gcp)?1:0)+(has(self.azure)?1:0)+(has(self.jwt)?1:0)+(has(self.joinToken)?1:0)
+                        == 1
+                required:
+                - identity
+                type: object
               dismissed:
                 description: The grace period that followed has ended. The host may
                   return if policy admits it again.
@@ -209,6 +533,11 @@ spec:
                 type: boolean
               evicted:
                 description: An evicted host is removed and cannot return.
+                type: boolean
+              followsCloud:
+                description: Whatever the cloud says of the host counts at once. A
+                  host that an earlier release enrolled gets this at its first look-up
+                  that policy accepts.
                 type: boolean
               group:
                 type: string
@@ -412,6 +741,19 @@ spec:
                     must be set
                   rule: (has(self.aws)?1:0)+(has(self.gcp)?1:0)+(has(self.azure)?1:0)+(has(self.jwt)?1:0)+(has(self.joinToken)?1:0)
                     == 1
+              lookUpFailure:
+                description: Set while the cloud's API cannot be asked about the host,
+                  whose facts may then be out of date.
+                properties:
+                  message:
+                    type: string
+                  since:
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - since
+                type: object
               namespace:
                 description: The namespace and name of the host's group.
                 type: string

@@ -30,7 +30,9 @@ spec:
       labels:
         {{- /* Hosts need the plane to get into the mesh, so it stays outside. */}}
         {{- $own := include "plane.labels" . | fromYaml }}
-        {{- merge $own .Values.podLabels (dict "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none") | toYaml | nindent 8 }}
+        {{- /* AKS gives a pod its service account's identity only with this label. */}}
+        {{- $azure := ternary (dict "azure.workload.identity/use" "true") dict (hasKey (.Values.serviceAccount.annotations | default dict) "azure.workload.identity/client-id") }}
+        {{- merge $own .Values.podLabels $azure (dict "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none") | toYaml | nindent 8 }}
       annotations:
         {{- $sum := list .Values.advertise.trustBundle .Values.identity .Values.sidecarImage.caBundle | toJson | sha256sum }}
         {{- merge (dict "checksum/settings" $sum) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9082") | toYaml | nindent 8 }}
