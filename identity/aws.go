@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -30,12 +31,17 @@ const (
 	awsIdentityCredentials = "identity-credentials/ec2/security-credentials/ec2-instance" //nolint:gosec // A path.
 	// awsNoticeInterval is what AWS recommends for spot notices.
 	awsNoticeInterval = 5 * time.Second
+	// awsSpotOverdue is how long after its time a spot notice counts. One can stay when EC2 has failed to act on it.
+	awsSpotOverdue = 10 * time.Minute
 )
 
 // awsMetadata is EC2's metadata service, spoken to with session tokens only.
 type awsMetadata struct {
 	transport *metadataTransport
 	client    *imds.Client
+	warmPool  bool
+	// heedsStandby is unset while a sidecar that was found running has been in Standby all along: an agent's upgrade withdraws nothing.
+	heedsStandby atomic.Bool
 }
 
 func newAWS(config Config) (*awsMetadata, error) {
@@ -48,7 +54,7 @@ func newAWS(config Config) (*awsMetadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &awsMetadata{transport, imds.New(imds.Options{
+	return &awsMetadata{transport: transport, warmPool: config.WarmPool, client: imds.New(imds.Options{
 		Endpoint:              endpoint,
 		HTTPClient:            transport.client(metadataTimeout),
 		EnableFallback:        aws.FalseTernary,
@@ -204,17 +210,25 @@ func (a *awsMetadata) describe(ctx context.Context) (Host, error) {
 
 // notice leaves out rebalance recommendations and scheduled maintenance, which
 // are advice given long ahead.
-func (a *awsMetadata) notice(ctx context.Context, _ bool) (string, error) {
+func (a *awsMetadata) notice(ctx context.Context, draining bool) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, metadataBudget)
 	defer cancel()
 	text, spotErr := a.optional(ctx, "spot/instance-action")
 	var spot struct{ Action, Time string }
 	if json.Unmarshal([]byte(text), &spot) == nil && spot.Action != "" {
-		return fmt.Sprintf("EC2 will %.20s this spot instance at %.30s", spot.Action, spot.Time), nil
+		if due, err := time.Parse(time.RFC3339, spot.Time); err != nil || time.Since(due) < awsSpotOverdue {
+			return fmt.Sprintf("EC2 will %.20s this spot instance at %.30s", spot.Action, spot.Time), nil
+		}
 	}
 	state, err := a.optional(ctx, "autoscaling/target-lifecycle-state")
-	if state == "Terminated" || strings.HasPrefix(state, "Warmed:") {
+	if draining || err == nil && state != "Standby" {
+		a.heedsStandby.Store(true)
+	}
+	switch {
+	case state == "Terminated", strings.HasPrefix(state, "Warmed:"), state == "Standby" && a.heedsStandby.Load():
 		return fmt.Sprintf("the Auto Scaling group's target state for this instance is %.30s", state), nil
+	case state == "" && a.warmPool && draining:
+		return "host.aws.warmPool is set, and the instance has no target state from Auto Scaling yet", nil
 	}
 	return "", cmp.Or(spotErr, err)
 }

@@ -40,13 +40,19 @@ func newSource(t *testing.T, config identity.Config) *identity.Source {
 	return source
 }
 
+func sourceOn(t *testing.T, vm *cloudmock.Instance, config identity.Config) *identity.Source {
+	t.Helper()
+	config.Kind, config.Endpoint, config.Dial = identity.Kind(vm.VM().Provider), "http://"+service, vm.Dial
+	return newSource(t, config)
+}
+
 // onVM runs a subtest on a VM, under a clock that jumps whenever all are waiting.
 func onVM(t *testing.T, clouds *cloudmock.Clouds, name string, vm cloudmock.VM, test func(*testing.T, *cloudmock.Instance, *identity.Source)) {
 	t.Run(string(vm.Provider)+" "+name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			instance := clouds.Launch(vm)
 			defer instance.Close()
-			test(t, instance, newSource(t, identity.Config{Kind: identity.Kind(vm.Provider), Endpoint: "http://" + service, Dial: instance.Dial}))
+			test(t, instance, sourceOn(t, instance, identity.Config{}))
 		})
 	})
 }

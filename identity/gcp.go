@@ -20,6 +20,9 @@ import (
 // announced much earlier, is asked about between waits.
 const gcpLongPoll = 30 * time.Second
 
+// gcpIPv6Host is the metadata server of an instance that has no IPv4.
+const gcpIPv6Host = "[fd20:ce::254]"
+
 // gcpMetadata is Compute Engine's metadata server.
 type gcpMetadata struct {
 	transport      *metadataTransport
@@ -34,6 +37,9 @@ func newGCP(config Config) (*gcpMetadata, error) {
 	transport, err := newMetadataTransport(config, cmp.Or(config.Endpoint, endpoint))
 	if err != nil {
 		return nil, err
+	}
+	if config.Endpoint == "" && endpoint == linkLocalEndpoint {
+		transport.fallback = gcpIPv6Host
 	}
 	return &gcpMetadata{transport, metadata.NewClient(transport.client(metadataTimeout)), metadata.NewClient(transport.client(0))}, nil
 }
@@ -102,7 +108,7 @@ func (g *gcpMetadata) describe(ctx context.Context) (Host, error) {
 	return host, nil
 }
 
-// notice leaves out live migration, which the host survives.
+// notice leaves out live migration, which the host survives. A stop for maintenance names no time, so it counts at once, though a GPU's comes an hour ahead.
 func (g *gcpMetadata) notice(ctx context.Context, _ bool) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, metadataBudget)
 	defer cancel()

@@ -44,6 +44,14 @@ type Config struct {
 	Endpoint string
 	// Dial opens connections to the metadata service.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// IgnoreNotices has the cloud's termination notices go unread.
+	IgnoreNotices bool
+	// ApproveEvents has an Azure VM drain at once for a restart that a user asked for, so that Approve can let it go ahead.
+	ApproveEvents bool
+	// WarmPool has an EC2 instance wait until Auto Scaling has given it a target state.
+	WarmPool bool
+	// NeedsPublicAddress makes it an error that the cloud cannot say whether the host has one.
+	NeedsPublicAddress bool
 
 	// Credentials and HostInfo serve KindCustom.
 	Credentials []Credential
@@ -67,6 +75,8 @@ type Host struct {
 	// Addresses has IPv4 before IPv6. It is empty if nothing knows better than
 	// the host's own interfaces.
 	Addresses []*onboardingv1.Address
+	// OtherInterfaces has the addresses of an Azure VM's interfaces other than the primary one.
+	OtherInterfaces [][]*onboardingv1.Address
 	// Locality is region/zone, or empty.
 	Locality string
 }
@@ -84,11 +94,13 @@ type cloud interface {
 
 // Source is a host's identity. It is safe for concurrent use.
 type Source struct {
-	kind     Kind
-	cloud    cloud
-	custom   *custom
-	log      *slog.Logger
-	draining atomic.Bool
+	kind   Kind
+	cloud  cloud
+	custom *custom
+	log    *slog.Logger
+	// ignoresNotices leaves the cloud unasked, since on Azure asking is what makes restarts wait.
+	ignoresNotices bool
+	draining       atomic.Bool
 }
 
 // New returns the source that the configuration names, or else the one that
@@ -98,7 +110,7 @@ func New(config Config) (*Source, error) {
 	if config.Getenv == nil {
 		config.Getenv = os.Getenv
 	}
-	source := &Source{kind: config.Kind, log: config.Log}
+	source := &Source{kind: config.Kind, log: config.Log, ignoresNotices: config.IgnoreNotices}
 	// A task sees the hardware of the EC2 instance that it runs on.
 	if source.kind == "" && config.Getenv(ecsMetadataVariable) != "" {
 		source.kind = KindECS

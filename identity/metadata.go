@@ -2,8 +2,11 @@ package identity
 
 import (
 	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
@@ -17,12 +20,15 @@ const (
 	metadataTimeout = 5 * time.Second
 	metadataBudget  = 20 * time.Second
 	maxReply        = 256 << 10
+	maxErrorReply   = 300
 )
 
 // metadataTransport sends every request straight to one metadata service, never
 // through a proxy, and refuses replies that cannot have come from one.
 type metadataTransport struct {
 	endpoint *url.URL
+	// fallback, if set, is the host and port to ask when the endpoint cannot be dialled. Only for requests with no body.
+	fallback string
 	next     http.RoundTripper
 }
 
@@ -31,7 +37,7 @@ func newMetadataTransport(config Config, endpoint string) (*metadataTransport, e
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || len(base.Path) > 1 {
 		return nil, fmt.Errorf("the metadata endpoint %q is not a URL with no path, such as %s", endpoint, linkLocalEndpoint)
 	}
-	return &metadataTransport{base, &http.Transport{
+	return &metadataTransport{endpoint: base, next: &http.Transport{
 		DialContext:            config.Dial,
 		DisableCompression:     true,
 		IdleConnTimeout:        30 * time.Second,
@@ -51,6 +57,13 @@ func (t *metadataTransport) RoundTrip(request *http.Request) (*http.Response, er
 	request = request.Clone(request.Context())
 	request.URL.Scheme, request.URL.Host, request.Host = t.endpoint.Scheme, t.endpoint.Host, ""
 	response, err := t.next.RoundTrip(request)
+	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" && t.fallback != "" {
+		request = request.Clone(request.Context())
+		request.URL.Host = t.fallback
+		if other, otherErr := t.next.RoundTrip(request); otherErr == nil {
+			response, err = other, nil
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +74,8 @@ func (t *metadataTransport) RoundTrip(request *http.Request) (*http.Response, er
 		return nil, err
 	case len(body) > maxReply:
 		return nil, fmt.Errorf("the reply is longer than %d bytes", maxReply)
+	case response.StatusCode != http.StatusOK && len(body) <= maxErrorReply && json.Valid(body):
+		// A service tells errors with one status apart in this way.
 	case response.StatusCode != http.StatusOK:
 		// Clients quote the body in their errors, and an error page can be long.
 		body = []byte(http.StatusText(response.StatusCode))

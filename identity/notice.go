@@ -12,7 +12,7 @@ const noticeInterval = time.Second
 // about to stop the host. It outlasts any failure of the metadata service, so
 // its only error is the context's.
 func (s *Source) AwaitTermination(ctx context.Context) (string, error) {
-	if s.cloud == nil {
+	if s.cloud == nil || s.ignoresNotices {
 		<-ctx.Done()
 	}
 	for failing := false; ctx.Err() == nil; s.pause(ctx) {
@@ -30,10 +30,10 @@ func (s *Source) AwaitTermination(ctx context.Context) (string, error) {
 }
 
 // AwaitService returns once the host may serve: it is not in an Auto Scaling
-// warm pool, and any notice that AwaitTermination returned has been withdrawn.
+// warm pool or in Standby, and any notice that AwaitTermination returned has been withdrawn.
 func (s *Source) AwaitService(ctx context.Context) error {
 	// Only EC2 boots hosts that must not serve, and Azure's first answer can take minutes.
-	if s.kind != KindAWS && !s.draining.Load() {
+	if s.ignoresNotices || s.kind != KindAWS && !s.draining.Load() {
 		return nil
 	}
 	for last := ""; ctx.Err() == nil; s.pause(ctx) {
@@ -56,4 +56,12 @@ func (s *Source) pause(ctx context.Context) {
 	next := time.Now().Add(noticeInterval)
 	s.cloud.idle(ctx)
 	sleep(ctx, time.Until(next))
+}
+
+// Approve lets the restarts that Config.ApproveEvents covers go ahead. Call it once the host has drained.
+func (s *Source) Approve(ctx context.Context) error {
+	if azure, ok := s.cloud.(*azureMetadata); ok && azure.approves {
+		return azure.approve(ctx)
+	}
+	return nil
 }

@@ -36,7 +36,8 @@ func TestNotices(t *testing.T) {
 		{"back to the pool", cloudmock.AWS, func(vm *cloudmock.VM) { vm.LifecycleState = "Warmed:Stopped" }, "Warmed:Stopped", 0, 5 * time.Second},
 		// The mock always has a rebalance recommendation and maintenance pending.
 		{"advice", cloudmock.AWS, func(vm *cloudmock.VM) { vm.LifecycleState = "InService" }, "", 0, never},
-		{"standby", cloudmock.AWS, func(vm *cloudmock.VM) { vm.LifecycleState = "Standby" }, "", 0, never},
+		{"standby", cloudmock.AWS, func(vm *cloudmock.VM) { vm.LifecycleState = "Standby" }, "Standby", 0, 5 * time.Second},
+		{"a termination that failed", cloudmock.AWS, func(vm *cloudmock.VM) { vm.SpotAction, vm.SpotTime = "terminate", time.Now().Add(-15*time.Minute) }, "", 0, never},
 
 		{"preemption", cloudmock.GCP, func(vm *cloudmock.VM) { vm.Preempted = true }, "preempted", 0, time.Second},
 		{"stop", cloudmock.GCP, func(vm *cloudmock.VM) { vm.Maintenance = "TERMINATE_ON_HOST_MAINTENANCE" }, "maintenance", 0, 31 * time.Second},
@@ -101,4 +102,80 @@ func TestAWarmInstanceWaits(t *testing.T) {
 			t.Errorf("got %v after %s", err, took)
 		}
 	})
+}
+
+// expectWait fails unless the host is kept out until a change that comes after a minute.
+func expectWait(t *testing.T, vm *cloudmock.Instance, source *identity.Source, state string) {
+	t.Helper()
+	start := time.Now()
+	time.AfterFunc(time.Minute, func() { vm.Update(func(vm *cloudmock.VM) { vm.LifecycleState = state }) })
+	if err, took := source.AwaitService(t.Context()), time.Since(start); err != nil || took < time.Minute || took > time.Minute+5*time.Second {
+		t.Errorf("got %v after %s", err, took)
+	}
+}
+
+func expectNoNotice(t *testing.T, source *identity.Source) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if notice, _ := source.AwaitTermination(ctx); notice != "" {
+		t.Errorf("got %q", notice)
+	}
+}
+
+func TestAnInstanceInStandby(t *testing.T) {
+	clouds, standby := cloudmock.ForTest(t), cloudmock.VM{Provider: cloudmock.AWS, LifecycleState: "Standby"}
+	onVM(t, clouds, "waits", standby, func(t *testing.T, vm *cloudmock.Instance, source *identity.Source) {
+		expectWait(t, vm, source, "InService")
+	})
+	onVM(t, clouds, "goes on serving after the agent's upgrade", standby, func(t *testing.T, _ *cloudmock.Instance, source *identity.Source) {
+		expectNoNotice(t, source)
+	})
+}
+
+func TestAWarmPoolsInstanceWaitsForItsFirstState(t *testing.T) {
+	onVM(t, cloudmock.ForTest(t), "", cloudmock.VM{Provider: cloudmock.AWS}, func(t *testing.T, vm *cloudmock.Instance, _ *identity.Source) {
+		time.AfterFunc(20*time.Second, func() { vm.Update(func(vm *cloudmock.VM) { vm.LifecycleState = "Warmed:Stopped" }) })
+		expectWait(t, vm, sourceOn(t, vm, identity.Config{WarmPool: true}), "InService")
+	})
+}
+
+func TestNoticesCanGoUnread(t *testing.T) {
+	for _, provider := range providers() {
+		onVM(t, cloudmock.ForTest(t), "", cloudmock.VM{Provider: provider}, func(t *testing.T, vm *cloudmock.Instance, _ *identity.Source) {
+			source := sourceOn(t, vm, identity.Config{IgnoreNotices: true})
+			err := source.AwaitService(t.Context())
+			expectNoNotice(t, source)
+			if err != nil || vm.Requests("") > 0 {
+				t.Errorf("got %v after %d requests", err, vm.Requests(""))
+			}
+		})
+	}
+}
+
+func TestOnlyAUsersRestartOfThisVMAloneIsApproved(t *testing.T) {
+	clouds := cloudmock.ForTest(t)
+	for name, c := range map[string]struct {
+		event         cloudmock.Event
+		set, approved bool
+	}{
+		"restart":        {cloudmock.Event{Type: "Reboot", ByUser: true, Resources: []string{"ME"}}, true, true},
+		"redeployment":   {cloudmock.Event{Type: "Redeploy", ByUser: true, Resources: []string{"me"}}, true, true},
+		"by default":     {cloudmock.Event{Type: "Reboot", ByUser: true, Resources: []string{"me"}}, false, false},
+		"the platform's": {cloudmock.Event{Type: "Reboot", Resources: []string{"me"}}, true, false},
+		"shared":         {cloudmock.Event{Type: "Reboot", ByUser: true, Resources: []string{"me", "neighbour"}}, true, false},
+	} {
+		onVM(t, clouds, name, cloudmock.VM{Provider: cloudmock.Azure, Name: "me"}, func(t *testing.T, vm *cloudmock.Instance, _ *identity.Source) {
+			source, start := sourceOn(t, vm, identity.Config{ApproveEvents: c.set}), time.Now()
+			c.event.NotBefore = start.Add(15 * time.Minute)
+			vm.Update(func(vm *cloudmock.VM) { vm.Events = []cloudmock.Event{c.event} })
+			started := func() bool { return vm.VM().Events[0].NotBefore.IsZero() }
+			if _, err := source.AwaitTermination(t.Context()); err != nil || started() || c.approved != (time.Since(start) < 5*time.Second) {
+				t.Errorf("the drain began after %s, with %v; started: %t", time.Since(start), err, started())
+			}
+			if err := source.Approve(t.Context()); err != nil || started() != c.approved {
+				t.Errorf("got %v; started: %t", err, started())
+			}
+		})
+	}
 }

@@ -187,6 +187,8 @@ func TestFaultNamesFileLineFieldAndFix(t *testing.T) {
 		{onboarding: "- a", want: "line 1: expected fields"},
 		{agent: "host:\n  aws: {}\n  gcp: {}", want: "line 3: host.gcp: it cannot be set together with aws"},
 		{agent: "host:\n  gcp: {endpoint: localhost}", want: "line 2: host.gcp.endpoint: this is not the URL"},
+		{agent: "host:\n  notices: off", want: `line 2: host.notices: "off" is not drain, approve or ignore`},
+		{agent: "host:\n  notices: ignore\n  aws: {warmPool: true}", want: "line 3: host.aws.warmPool: it needs the notices"},
 		{agent: "host:\n  custom: {}", want: "line 2: host.custom.credential: it is missing"},
 		{agent: "host:\n  custom:\n    credential:\n    - plugin: {path: x}", want: "line 4: host.custom.credential[0].plugin.name: it is missing"},
 		{agent: strings.Replace(everyAgentField, "^eth]", "'eth(']", 1), want: "line 14: host.custom.hostinfo.basic.networkInterfaces.include[0]: \"eth(\" is not an RE2"},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -18,11 +19,25 @@ type Host struct {
 	None *struct{} `json:"none,omitempty"`
 	// Locality is region/zone/subzone, or a leading part of that.
 	Locality string `json:"locality,omitempty"`
+	// Notices says what to do about the cloud's termination notices: `drain`, which is the default, `approve` or `ignore`. Not in Tetrate's format.
+	Notices Notices `json:"notices,omitempty"`
 }
+
+// Notices says what to do about a cloud's termination notices.
+type Notices string
+
+// The values of Notices. NoticesApprove also lets a restart that a user asks Azure for go ahead once the host has drained.
+const (
+	NoticesDrain   Notices = "drain"
+	NoticesApprove Notices = "approve"
+	NoticesIgnore  Notices = "ignore"
+)
 
 // AWS is an EC2 instance.
 type AWS struct {
 	EC2 struct{} `json:"ec2"`
+	// WarmPool keeps the instance out until Auto Scaling has said whether it is to serve. Not in Tetrate's format.
+	WarmPool bool `json:"warmPool,omitempty"`
 	// Endpoint is the URL of the metadata service. Empty means the usual one.
 	Endpoint string `json:"endpoint,omitempty"`
 }
@@ -96,8 +111,10 @@ func (h *Host) complete(d *document) {
 	}
 	d.atMostOne("host", "auto", "aws", "gcp", "azure", "custom", "none")
 	d.require(locality.MatchString(h.Locality), "host.locality", quote(h.Locality)+" is not a locality; write region, region/zone or region/zone/subzone")
+	d.require(slices.Contains([]Notices{"", NoticesDrain, NoticesApprove, NoticesIgnore}, h.Notices), "host.notices", quote(string(h.Notices))+" is not drain, approve or ignore")
 	switch {
 	case h.AWS != nil:
+		d.require(!h.AWS.WarmPool || h.Notices != NoticesIgnore, "host.aws.warmPool", "it needs the notices that host.notices ignores; remove one of the two")
 		d.requireURL("host.aws.endpoint", h.AWS.Endpoint)
 	case h.GCP != nil:
 		d.requireURL("host.gcp.endpoint", h.GCP.Endpoint)

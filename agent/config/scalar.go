@@ -34,7 +34,7 @@ func (Secret) MarshalText() ([]byte, error) { return []byte(hidden), nil }
 // scalarSetter returns what reads a text into target, or nil if target is not a single value.
 func scalarSetter(target reflect.Value) func(string) error {
 	switch field := target.Addr().Interface().(type) {
-	case *string, *Secret:
+	case *string, *Secret, *Notices:
 		return func(text string) error { target.SetString(text); return nil }
 	case *bool:
 		return setter(field, parseBool)

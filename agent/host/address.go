@@ -82,6 +82,18 @@ func (h *Host) watchMachine() {
 			}
 		}
 	})
+	if m.notice == "" || h.anyMember(func(m *member) bool { return m.active() && !m.workload.Out() }) {
+		h.tasks.End("approve")
+		return
+	}
+	log := h.options.Log
+	h.tasks.Keep("approve", "", func(ctx context.Context, _ task.Post) {
+		for ok := true; ok; ok = task.Sleep(ctx, 5*time.Second) {
+			if err := source.Approve(ctx); err != nil && ctx.Err() == nil {
+				log.Warn("cannot let the restart go ahead; still trying", "error", err)
+			}
+		}
+	})
 }
 
 // takeAddresses has the link made again at once if its address may have gone, since a dead link is otherwise noticed only by its silence.
@@ -135,12 +147,24 @@ func (h *Host) knowsItsAddress() bool {
 	})
 }
 
+// runsOn reports whether a sidecar has been deployed with one of some addresses.
+func (h *Host) runsOn(addresses []*onboardingv1.Address) bool {
+	return h.anyMember(func(m *member) bool {
+		active := m.workload.Boot().Active
+		return active != nil && slices.ContainsFunc(addresses, func(a *onboardingv1.Address) bool { return a.GetIp() == active.Sidecar().GetAddress() })
+	})
+}
+
 func (h *Host) chooseAddresses() {
 	m := &h.machine
 	if m.described == nil {
 		return
 	}
 	found := m.described.Addresses
+	// An earlier agent may have chosen another interface than the primary one, and a change would restart the sidecar.
+	if at := slices.IndexFunc(m.described.OtherInterfaces, h.runsOn); at >= 0 {
+		found = m.described.OtherInterfaces[at]
+	}
 	if len(found) == 0 {
 		found = address.Typed(m.own)
 	}

@@ -3,6 +3,7 @@ package host
 import (
 	"mesh.internal/onboarding/agent/config"
 	"mesh.internal/onboarding/agent/state"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/identity"
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/capture"
@@ -15,6 +16,7 @@ func (h *Host) openIdentity() error {
 	}
 	settings := identityConfig(h.setup.Settings.Agent)
 	settings.Dial, settings.PluginAccount, settings.Log = capture.Dialer().DialContext, plugins.Credential(), h.options.Log
+	settings.NeedsPublicAddress = h.setup.Settings.Onboarding.Settings.ConnectedOver.AddressType() == onboardingv1.Address_TYPE_INTERNET && !h.options.Address.IsValid()
 	if h.machine.source, err = identity.New(settings); err == nil && h.identity.Key == nil {
 		h.identity = state.NewIdentity()
 	}
@@ -42,10 +44,13 @@ func identityConfig(agent config.Agent) identity.Config {
 		PluginTimeout:    connection.Timeout.Duration,
 		PluginBackoff:    connection.RetryPolicy.ExponentialBackoff.InitialInterval.Duration,
 		PluginMaxBackoff: connection.RetryPolicy.ExponentialBackoff.MaxInterval.Duration,
+		IgnoreNotices:    agent.Host.Notices == config.NoticesIgnore,
+		ApproveEvents:    agent.Host.Notices == config.NoticesApprove,
 	}
 	switch host := agent.Host; {
 	case host.AWS != nil:
 		c.Kind, c.Endpoint = identity.KindAWS, host.AWS.Endpoint
+		c.WarmPool = host.AWS.WarmPool
 	case host.GCP != nil:
 		c.Kind, c.Endpoint = identity.KindGCP, host.GCP.Endpoint
 	case host.Azure != nil:
