@@ -364,8 +364,7 @@ spec:
                             - message: instanceId is required
                               rule: has(self.instanceId) || has(self.instance_id)
                           ecs:
-                            description: ECSTask is an ECS task. The schema accepts
-                              one, but none can join.
+                            description: ECSTask is an ECS task.
                             properties:
                               cluster:
                                 type: string
