@@ -164,7 +164,7 @@ func (p *parts) linkServer(ctx context.Context) (*link.Server, error) {
 	return link.NewServer(link.Options{
 		Names: p.names(), TrustBundle: p.authority.TrustBundle, Timing: p.Timing, CloudRecheck: p.CloudRecheck,
 		Replica: p.self, Hosts: p.hosts, Router: router, OpenPackage: p.openPackage, Metrics: p.metrics, Log: p.log,
-		Enroller: p.enroller, Cluster: p.cluster,
+		Enroller: p.enroller, Cluster: p.cluster, OpenCompressed: p.sidecars.OpenCompressed,
 	}), nil
 }
 

@@ -7,11 +7,17 @@ import (
 	"io"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
+
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 )
 
-// stallTimeout is how long a download, or the opening of a tunnel, may make no progress.
-const stallTimeout = 30 * time.Second
+const (
+	// stallTimeout is how long a download, or the opening of a tunnel, may make no progress.
+	stallTimeout = 30 * time.Second
+	// maxZstdWindow is the protocol's, and bounds the memory that a download takes.
+	maxZstdWindow = 8 << 20
+)
 
 var errStalled = errors.New("it has stopped answering")
 
@@ -20,20 +26,46 @@ func (c *Client) Download(ctx context.Context, sha256 string, offset int64) (io.
 	ctx, end := context.WithCancelCause(ctx)
 	d := &download{route: c.route, end: end, cause: func() error { return context.Cause(ctx) }}
 	d.stalled = time.AfterFunc(stallTimeout, func() { end(errStalled) })
-	if err := d.open(ctx, c, &onboardingv1.PackageRange{Sha256: sha256, Offset: offset}); err != nil {
+	if err := d.open(ctx, c, &onboardingv1.PackageRange{Sha256: sha256, Offset: offset, TakesZstd: true}); err != nil {
 		defer d.Close()
 		return nil, d.failure(err)
 	}
-	return d, nil
+	return &decompressed{download: d}, nil
 }
 
+// decompressed reads a download in whichever form its first piece has.
+type decompressed struct {
+	*download
+	plain io.Reader
+}
+
+func (d *decompressed) Read(p []byte) (int, error) {
+	if d.plain == nil {
+		if err := d.receive(); err != nil {
+			return 0, err
+		}
+		d.plain = d.download
+		if d.compressed {
+			// With a concurrency of one it starts no goroutine, and so needs no closing.
+			decoder, err := zstd.NewReader(d.download, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+			if err != nil {
+				return 0, err
+			}
+			d.plain = decoder
+		}
+	}
+	return d.plain.Read(p)
+}
+
+// download reads the bytes that the plane sends.
 type download struct {
-	route   Route
-	stream  onboardingv1.OnboardingService_DownloadClient
-	unread  []byte
-	stalled *time.Timer
-	end     context.CancelCauseFunc
-	cause   func() error
+	compressed bool
+	route      Route
+	stream     onboardingv1.OnboardingService_DownloadClient
+	unread     []byte
+	stalled    *time.Timer
+	end        context.CancelCauseFunc
+	cause      func() error
 }
 
 func (d *download) open(ctx context.Context, c *Client, wanted *onboardingv1.PackageRange) error {
@@ -57,20 +89,31 @@ func (d *download) open(ctx context.Context, c *Client, wanted *onboardingv1.Pac
 }
 
 func (d *download) Read(p []byte) (int, error) {
+	if err := d.receive(); err != nil {
+		return 0, err
+	}
+	n := copy(p, d.unread)
+	d.unread = d.unread[n:]
+	return n, nil
+}
+
+// receive waits until there is something to read.
+func (d *download) receive() error {
 	for len(d.unread) == 0 {
 		d.stalled.Reset(stallTimeout)
 		message, err := d.stream.Recv()
 		d.stalled.Stop()
 		if errors.Is(err, io.EOF) {
-			return 0, io.EOF
+			return io.EOF
 		} else if err != nil {
-			return 0, d.failure(err)
+			return d.failure(err)
 		}
-		d.unread = message.GetData()
+		d.unread, d.compressed = message.GetData(), len(message.GetZstd()) > 0
+		if d.compressed {
+			d.unread = message.GetZstd()
+		}
 	}
-	n := copy(p, d.unread)
-	d.unread = d.unread[n:]
-	return n, nil
+	return nil
 }
 
 func (d *download) failure(err error) error { return d.route.failure(cmp.Or(d.cause(), err)) }

@@ -20,6 +20,9 @@ const (
 // OpenPackage opens the package, of the sidecar or the agent, that has a digest.
 type OpenPackage func(ctx context.Context, sha256 string) (*os.File, error)
 
+// OpenCompressed opens a Zstandard stream of the whole of such a package, if there is one.
+type OpenCompressed func(sha256 string) (*os.File, error)
+
 // Download implements the protocol's call of that name.
 func (s *Server) Download(stream onboardingv1.OnboardingService_DownloadServer) error {
 	in := newInbox(stream.Context(), stream.Recv)
@@ -51,12 +54,28 @@ func (s *Server) download(stream onboardingv1.OnboardingService_DownloadServer, 
 			"this replica of the plane has no package with digest %.64q", wanted.GetSha256())
 	}
 	defer func() { _ = file.Close() }()
-	for offset := wanted.GetOffset(); ; {
+	// A compressed stream has no middle to start from, and two replicas' streams may differ.
+	if wanted.GetTakesZstd() && wanted.GetOffset() == 0 {
+		compressed, err := s.OpenCompressed(wanted.GetSha256())
+		if err == nil {
+			defer func() { _ = compressed.Close() }()
+			return sendFile(stream, compressed, 0, func(chunk []byte) *onboardingv1.DownloadResponse {
+				return &onboardingv1.DownloadResponse{Message: &onboardingv1.DownloadResponse_Zstd{Zstd: chunk}}
+			})
+		}
+	}
+	return sendFile(stream, file, wanted.GetOffset(), func(chunk []byte) *onboardingv1.DownloadResponse {
+		return &onboardingv1.DownloadResponse{Message: &onboardingv1.DownloadResponse_Data{Data: chunk}}
+	})
+}
+
+func sendFile(stream onboardingv1.OnboardingService_DownloadServer, file *os.File, offset int64, wrap func([]byte) *onboardingv1.DownloadResponse) error {
+	for {
 		chunk := make([]byte, chunkSize)
 		n, err := file.ReadAt(chunk, offset)
-		if offset += int64(n); n > 0 {
-			message := &onboardingv1.DownloadResponse{Message: &onboardingv1.DownloadResponse_Data{Data: chunk[:n]}}
-			if err := sendWithin(stream.Context(), chunkTimeout, func() error { return stream.Send(message) }); err != nil {
+		offset += int64(n)
+		if n > 0 {
+			if err := sendWithin(stream.Context(), chunkTimeout, func() error { return stream.Send(wrap(chunk[:n])) }); err != nil {
 				return err
 			}
 		}

@@ -33,7 +33,7 @@ func (s *Server) HandOver(server *grpc.Server) {
 
 func (s *Server) beginHandOver(links int) {
 	s.handOverTime = min(time.Duration(links+1)*handOverPace, maxHandOver)
-	close(s.stopping)
+	s.stop()
 }
 
 // turnToMove fires when a stream of a stopping replica should end.

@@ -31,7 +31,7 @@ func TestStoppingReplicaEndsItsLinksGradually(t *testing.T) {
 			for i := range ended {
 				all.Go(func() {
 					held := &heldLink{Server: s, stream: quietHost{}, session: new(hosts.Session), inspections: new(inspections)}
-					ending, err := held.run(inbox[*onboardingv1.LinkRequest]{})
+					ending, err := held.run(inbox[*onboardingv1.LinkRequest]{takers: make(chan func(*onboardingv1.LinkRequest) bool, 1)})
 					if onboardingv1.RefusalOf(err).GetReason() != onboardingv1.Refusal_REASON_UNAVAILABLE || ending != (hosts.Ending{}) {
 						t.Errorf("a link ended with %v and %+v, which would count against its host", err, ending)
 					}

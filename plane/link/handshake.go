@@ -1,7 +1,6 @@
 package link
 
 import (
-	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"fmt"
@@ -32,41 +31,6 @@ const (
 type request interface {
 	GetHello() *onboardingv1.Hello
 	GetProof() *onboardingv1.Proof
-}
-
-// inbox reads a stream in the background, since gRPC cannot time out a read.
-type inbox[R request] struct {
-	messages <-chan R
-	ctx      context.Context //nolint:containedctx // The stream's own.
-}
-
-func newInbox[R request](stream context.Context, receive func() (R, error)) inbox[R] {
-	messages := make(chan R)
-	go func() {
-		defer close(messages)
-		for {
-			message, err := receive()
-			if err != nil {
-				return
-			}
-			select {
-			case messages <- message:
-			case <-stream.Done():
-				return
-			}
-		}
-	}()
-	return inbox[R]{messages: messages, ctx: stream}
-}
-
-// next returns the next message, or the zero one after a timeout, an expulsion or the end of the stream.
-func (in inbox[R]) next(timeout time.Duration, expelled <-chan struct{}) (message R) {
-	select {
-	case message = <-in.messages:
-	case <-time.After(timeout):
-	case <-expelled:
-	}
-	return message
 }
 
 // peer is the other end of a stream. Once greet has succeeded it holds the key in its hello.

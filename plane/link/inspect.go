@@ -53,7 +53,7 @@ func (s *Server) Inspect(call *onboardingv1.InspectRequest, stream inspectStream
 	var err error
 	select {
 	case err = <-done:
-	case <-s.stopping:
+	case <-s.stopping.Done():
 		err = errors.New("this replica of the plane is stopping; try again")
 	case <-ctx.Done():
 		listener.NoteStalled(stream.Context())

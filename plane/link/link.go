@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -77,10 +79,8 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 
 // enrol gives a join its turn.
 func (s *Server) enrol(ctx context.Context, from *peer, returning bool) (*onboarding.Enrollment, error) {
-	select {
-	case <-s.stopping:
+	if s.stopping.Err() != nil {
 		return nil, moving()
-	default:
 	}
 	if !s.Replica.InTouch() {
 		return nil, outOfTouch()
@@ -109,46 +109,90 @@ type heldLink struct {
 	stream      linkStream
 	session     *hosts.Session
 	host        string
-	roots       []byte
 	inspections *inspections
+
+	// The inbox's goroutine shares these.
+	roots     atomic.Pointer[[]byte]
+	lastHeard atomic.Pointer[time.Time]
+	silence   *time.Timer
+	pace      *rate.Limiter
+	sending   sync.Mutex
 }
 
 func (l *heldLink) run(in inbox[*onboardingv1.LinkRequest]) (hosts.Ending, error) {
-	lastHeard := time.Now()
-	silence := time.NewTimer(l.Timing.LinkSilence())
-	defer silence.Stop()
-	pace := rate.NewLimiter(messageRate, messageBurst)
-	stopping, handOver := l.stopping, (<-chan time.Time)(nil)
+	l.silence, l.pace = time.NewTimer(l.Timing.LinkSilence()), rate.NewLimiter(messageRate, messageBurst)
+	defer l.silence.Stop()
+	l.noteHeard()
+	stopping, handOver := l.stopping.Done(), (<-chan time.Time)(nil)
 
-	for err := l.welcome(); ; {
+	err := l.welcome()
+	in.intercept(l.answerHeartbeat)
+	for {
 		if refusal := onboardingv1.RefusalOf(err); refusal != nil {
 			return hosts.Ending{}, refusal
 		} else if err != nil {
-			return hosts.Ending{LastHeard: lastHeard}, nil
+			return hosts.Ending{LastHeard: *l.lastHeard.Load()}, nil
 		}
 		select {
 		case message, open := <-in.messages:
 			if !open {
 				return hosts.Ending{LastHeard: time.Now()}, nil
 			}
-			lastHeard = time.Now()
+			l.noteHeard()
 			// The pieces of an inspection are paced by their receipts. Waiting here for them would hold up the reports behind them.
 			if !l.inspections.take(message.GetInspectionOutput()) {
-				err = errors.Join(pace.Wait(in.ctx), l.hear(message))
+				err = errors.Join(l.pace.Wait(in.ctx), l.hear(message))
 			}
-			silence.Reset(l.Timing.LinkSilence())
+			l.silence.Reset(l.Timing.LinkSilence())
 		case <-l.session.Pending():
 			err = l.deliver(l.session.Take())
 		case message := <-l.inspections.outbox:
 			err = l.send(message)
-		case <-silence.C:
-			return hosts.Ending{Silent: true, LastHeard: lastHeard}, busy("the plane heard nothing from the host for %s", l.Timing.LinkSilence())
+		case <-l.silence.C:
+			return l.endInSilence()
 		case <-stopping:
 			stopping, handOver = nil, l.turnToMove()
 		case <-handOver:
 			err = moving()
 		}
 	}
+}
+
+func (l *heldLink) noteHeard() {
+	l.lastHeard.Store(new(time.Now()))
+	l.silence.Reset(l.Timing.LinkSilence())
+}
+
+// answerHeartbeat is nearly all that an idle plane does. It leaves to hear whatever needs a decision or a wait.
+// If the host does not read the answer, it is heard no more, and so its link ends.
+func (l *heldLink) answerHeartbeat(message *onboardingv1.LinkRequest) bool {
+	if message.GetHeartbeat() == nil || !l.Replica.InTouch() || !l.knowsRoots() || !l.sending.TryLock() {
+		return false
+	}
+	defer l.sending.Unlock()
+	if !l.pace.Allow() {
+		return false
+	}
+	l.noteHeard()
+	_ = l.stream.Send(heartbeat()) // A stream that cannot send fails its next read too.
+	return true
+}
+
+func (l *heldLink) endInSilence() (hosts.Ending, error) {
+	ending := hosts.Ending{LastHeard: *l.lastHeard.Load()}
+	if !l.sending.TryLock() {
+		listener.NoteStalled(l.stream.Context())
+		return ending, nil
+	}
+	defer l.sending.Unlock()
+	ending.Silent = true
+	return ending, busy("the plane heard nothing from the host for %s", l.Timing.LinkSilence())
+}
+
+func (l *heldLink) knowsRoots() bool { return bytes.Equal(*l.roots.Load(), l.TrustBundle()) }
+
+func heartbeat() *onboardingv1.LinkResponse {
+	return &onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_Heartbeat{Heartbeat: &onboardingv1.Heartbeat{Time: timestamppb.Now()}}}
 }
 
 func (l *heldLink) hear(message *onboardingv1.LinkRequest) error {
@@ -165,17 +209,18 @@ func (l *heldLink) hear(message *onboardingv1.LinkRequest) error {
 	case !l.Replica.InTouch():
 		// The other replicas take this one for dead, and would withdraw its hosts.
 		return outOfTouch()
-	case !bytes.Equal(l.roots, l.TrustBundle()):
+	case !l.knowsRoots():
 		return l.welcome()
 	default:
-		return l.send(&onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_Heartbeat{Heartbeat: &onboardingv1.Heartbeat{Time: timestamppb.Now()}}})
+		return l.send(heartbeat())
 	}
 }
 
 func (l *heldLink) welcome() error {
-	l.roots = l.TrustBundle()
+	roots := l.TrustBundle()
+	l.roots.Store(&roots)
 	return l.send(&onboardingv1.LinkResponse{Message: &onboardingv1.LinkResponse_Welcome{Welcome: &onboardingv1.Welcome{
-		HostName: l.host, HeartbeatInterval: durationpb.New(l.Timing.Heartbeat()), PlaneRoots: l.roots, Replica: l.Replica.Name(),
+		HostName: l.host, HeartbeatInterval: durationpb.New(l.Timing.Heartbeat()), PlaneRoots: roots, Replica: l.Replica.Name(),
 	}}})
 }
 
@@ -204,5 +249,9 @@ func (l *heldLink) deliver(orders hosts.Orders) error {
 // send gives up on a host that does not read, which would otherwise stay
 // connected in the records for as long as it liked.
 func (l *heldLink) send(message *onboardingv1.LinkResponse) error {
-	return sendWithin(l.stream.Context(), l.Timing.LinkSilence(), func() error { return l.stream.Send(message) })
+	return sendWithin(l.stream.Context(), l.Timing.LinkSilence(), func() error {
+		l.sending.Lock()
+		defer l.sending.Unlock()
+		return l.stream.Send(message)
+	})
 }

@@ -42,12 +42,13 @@ type Options struct {
 	TrustBundle func() []byte
 	Timing      hosts.Timing
 	// CloudRecheck is the interval at which a connected cloud host is looked up again.
-	CloudRecheck time.Duration
-	Replica      *replica.Replica
-	Enroller     *enrol.Enroller
-	Hosts        *hosts.Hosts
-	Router       *tunnel.Router
-	OpenPackage  OpenPackage
+	CloudRecheck   time.Duration
+	Replica        *replica.Replica
+	Enroller       *enrol.Enroller
+	Hosts          *hosts.Hosts
+	Router         *tunnel.Router
+	OpenPackage    OpenPackage
+	OpenCompressed OpenCompressed
 	// Cluster has the requests that authorise inspections.
 	Cluster kube.Cluster
 	Metrics *metrics.Metrics
@@ -66,8 +67,9 @@ type Server struct {
 	perHost         hostCounts
 	// inspectable holds the *inspections of each link, by its host.
 	inspectable sync.Map
-	// stopping is closed when links must move to another replica, which they do over handOverTime.
-	stopping     chan struct{}
+	// stopping ends when links must move to another replica, which they do over handOverTime.
+	stopping     context.Context //nolint:containedctx // Tunnels wait for it with no goroutine.
+	stop         context.CancelFunc
 	handOverTime time.Duration
 	// logged holds the reasons for which each key has been refused since it was last admitted, so that a retry logs nothing.
 	logged  *lru.Cache
@@ -76,13 +78,14 @@ type Server struct {
 
 // NewServer returns a server.
 func NewServer(options Options) *Server {
+	stopping, stop := context.WithCancel(context.Background())
 	return &Server{
 		Options:         options,
 		unauthenticated: listener.NewUnauthenticatedSet(listener.MaxUnauthenticated),
 		joins:           newJoinLimiter(),
 		downloads:       semaphore.NewWeighted(maxDownloads),
-		stopping:        make(chan struct{}),
-		logged:          lru.New(listener.MaxUnauthenticated), logRate: rate.NewLimiter(50, 1000),
+		stopping:        stopping, stop: stop,
+		logged: lru.New(listener.MaxUnauthenticated), logRate: rate.NewLimiter(50, 1000),
 	}
 }
 

@@ -3,6 +3,7 @@ package link
 import (
 	"bytes"
 	"context"
+	"math"
 	"net"
 	"time"
 
@@ -15,8 +16,8 @@ import (
 const (
 	// A sidecar needs two, and a few more while it replaces them.
 	maxTunnelsPerHost = 8
-	// Each tunnel holds a buffer of this size while it waits.
-	tunnelBuffer = 8 << 10
+	// A tunnel waits with a small buffer, and has a large one only for as long as istiod fills it.
+	idleBuffer, pushBuffer = 256, 16 << 10
 )
 
 type tunnelStream = onboardingv1.OnboardingService_TunnelServer
@@ -40,37 +41,25 @@ func (s *Server) tunnel(stream tunnelStream, in inbox[*onboardingv1.TunnelReques
 	}
 	s.Metrics.Tunnels.Inc()
 	defer s.Metrics.Tunnels.Dec()
-	ctx, end := context.WithCancelCause(stream.Context())
+	ctx, end := context.WithCancelCause(in.reading)
 	defer end(nil)
 	context.AfterFunc(ctx, func() { _ = istiod.Close() })
 	defer s.Router.Watch(enrollment, func(refusal *onboardingv1.Refusal) { end(refusal) })()
-
-	go func() {
-		defer end(nil)
-		review := time.NewTicker(s.Timing.TunnelReview())
-		defer review.Stop()
-		for stopping, handOver := s.stopping, (<-chan time.Time)(nil); ; {
-			select {
-			case message, open := <-in.messages:
-				if !open {
-					return
-				}
-				if _, err := istiod.Write(message.GetData()); err != nil {
-					return
-				}
-			case <-review.C:
-				_, err := s.Enroller.AuthorizeKey(ctx, enrollment.Spec.PublicKey, types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Group})
-				if refusal := onboardingv1.RefusalOf(err); refusal != nil {
-					end(refusal)
-					return
-				}
-			case <-stopping:
-				stopping, handOver = nil, s.turnToMove()
-			case <-handOver:
-				return
-			}
+	defer s.keepReviewing(ctx, enrollment, end).Stop()
+	defer context.AfterFunc(s.stopping, func() {
+		select {
+		case <-s.turnToMove():
+			end(nil)
+		case <-ctx.Done():
 		}
-	}()
+	})()
+
+	in.intercept(func(message *onboardingv1.TunnelRequest) bool {
+		if _, err := istiod.Write(message.GetData()); err != nil {
+			end(nil)
+		}
+		return true
+	})
 	relay(istiod, stream)
 	if refusal := onboardingv1.RefusalOf(context.Cause(ctx)); refusal != nil {
 		return refusal
@@ -78,14 +67,36 @@ func (s *Server) tunnel(stream tunnelStream, in inbox[*onboardingv1.TunnelReques
 	return nil
 }
 
+// keepReviewing authorises a tunnel again at intervals, until ctx ends.
+func (s *Server) keepReviewing(ctx context.Context, enrollment *onboarding.Enrollment, end context.CancelCauseFunc) (review *time.Timer) {
+	key, group := enrollment.Spec.PublicKey, types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Group}
+	// The timer must not fire before it has been assigned.
+	review = time.AfterFunc(math.MaxInt64, func() {
+		_, err := s.Enroller.AuthorizeKey(ctx, key, group)
+		if refusal := onboardingv1.RefusalOf(err); refusal != nil {
+			end(refusal)
+		}
+		if ctx.Err() == nil {
+			review.Reset(s.Timing.TunnelReview())
+		}
+	})
+	review.Reset(s.Timing.TunnelReview())
+	return review
+}
+
 // relay sends what istiod says until either side has gone.
 func relay(istiod net.Conn, stream tunnelStream) {
-	buffer := make([]byte, tunnelBuffer)
-	for {
+	idle := make([]byte, idleBuffer)
+	for buffer := idle; ; {
 		n, err := istiod.Read(buffer)
 		message := &onboardingv1.TunnelResponse{Message: &onboardingv1.TunnelResponse_Data{Data: bytes.Clone(buffer[:n])}}
 		if n > 0 && sendWithin(stream.Context(), chunkTimeout, func() error { return stream.Send(message) }) != nil || err != nil {
 			return
+		}
+		if n < len(buffer) {
+			buffer = idle
+		} else if n == idleBuffer {
+			buffer = make([]byte, pushBuffer)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,24 +26,26 @@ var digestPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 type cache struct {
 	dir       string
 	temporary bool
+	log       *slog.Logger
 }
 
-func openCache(dir string) (*cache, error) {
+func openCache(dir string, log *slog.Logger) (*cache, error) {
 	if dir == "" {
 		dir, err := os.MkdirTemp("", "onboarding-sidecars-")
-		return &cache{dir: dir, temporary: true}, err
+		return &cache{dir: dir, temporary: true, log: log}, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	c := &cache{dir: dir}
+	c := &cache{dir: dir, log: log}
 	// Making a draft shows that the directory is writable.
 	if _, err := c.draft(); err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), draftPrefix) {
+		// A compressed copy has no digest by which to tell that it survived a crash.
+		if strings.HasPrefix(entry.Name(), draftPrefix) || isCompressedCopy(entry.Name()) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
 		}
 	}
@@ -104,7 +107,8 @@ func (c *cache) add(f file) error {
 	slices.SortFunc(others, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
 	for _, info := range others[min(len(others), maxCached-1):] {
 		// A download that is under way keeps its open file.
-		err = errors.Join(err, os.RemoveAll(filepath.Join(c.dir, info.Name())))
+		path := filepath.Join(c.dir, info.Name())
+		err = errors.Join(err, os.RemoveAll(path), os.RemoveAll(path+compressedSuffix))
 	}
 	return err
 }

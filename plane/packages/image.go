@@ -75,6 +75,7 @@ func (p proxyImage) fetch(ctx context.Context, into *cache) (*onboardingv1.Packa
 			return nil, fmt.Errorf("it does not give the package with digest %s; %s", agreed.sha256, p.unpinning())
 		}
 	}
+	into.compress(f)
 	return f.describe(), nil
 }
 
@@ -106,6 +107,8 @@ func (p proxyImage) pull(ctx context.Context, manifest string, into *cache) (pin
 	if err != nil {
 		return pin{}, err
 	}
+	// Hosts can download a package from the moment that it is added.
+	into.compress(packed)
 	return pin{digest.String(), packed.sha256}, into.add(packed)
 }
 

@@ -3,6 +3,7 @@ package packages_test
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/klauspost/compress/zstd"
 
 	"mesh.internal/onboarding/api/deb"
 	"mesh.internal/onboarding/lab/cluster"
@@ -87,6 +89,25 @@ func TestImages(t *testing.T) {
 		put(t, dir, "a.deb", r.read(pkg))
 		if listing, err := programs.Output(exec.Command(programs.Need(t, "dpkg-deb"), "--contents", filepath.Join(dir, "a.deb"))); err != nil || !strings.Contains(listing, deb.Envoy) {
 			t.Errorf("dpkg says %s, %v", listing, err)
+		}
+	})
+
+	t.Run("a compressed copy is kept, and made again after a restart", func(t *testing.T) {
+		image := push(t, "30", proxy(t, "amd64", strings.Repeat("compressible ", 1000)))
+		sources := packages.Sources{Image: true, PullSecrets: []string{"good"}, CacheDir: t.TempDir()}
+		for range 2 {
+			r := start(t, sources, kube.Cluster{Client: api.Client, Live: api.Client})
+			pkg := r.find(image, "", "amd64")
+			file, err := r.OpenCompressed(pkg.GetSha256())
+			programs.Check(t, err)
+			compressed, err := io.ReadAll(file)
+			programs.Check(t, errors.Join(err, file.Close()))
+			decoder, err := zstd.NewReader(bytes.NewReader(compressed), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
+			programs.Check(t, err)
+			if plain, err := io.ReadAll(decoder); err != nil || digestOf(plain) != pkg.GetSha256() || len(compressed) > len(plain)/10 {
+				t.Errorf("%d bytes unpack to %d with digest %s (%v), want %v", len(compressed), len(plain), digestOf(plain), err, pkg)
+			}
+			programs.Check(t, os.WriteFile(file.Name(), []byte("what a crash has left"), 0o600))
 		}
 	})
 

@@ -70,7 +70,7 @@ func New(sources Sources, cluster kube.Cluster, namespace string, mesh *boot.Sou
 	}
 	store := new(cache)
 	if sources.Image || len(sources.Releases) > 0 {
-		if store, err = openCache(sources.CacheDir); err != nil {
+		if store, err = openCache(sources.CacheDir, log); err != nil {
 			return nil, fmt.Errorf("cannot use the sidecar cache: %w; give --sidecar-cache a writable directory", err)
 		}
 	}
@@ -165,4 +165,12 @@ func (r *Repository) Open(ctx context.Context, sha256 string) (*os.File, error) 
 		}
 	}
 	return nil, ErrNotFound
+}
+
+// OpenCompressed opens a Zstandard stream of a package that Open has found. Only those made from an image have one.
+func (r *Repository) OpenCompressed(sha256 string) (*os.File, error) {
+	if !digestPattern.MatchString(sha256) || r.fetcher.cache.dir == "" {
+		return nil, ErrNotFound
+	}
+	return os.Open(r.fetcher.cache.path(sha256) + compressedSuffix)
 }

@@ -17,7 +17,8 @@ import (
 
 // pack makes a package of the files in dir. Its bytes depend only on theirs, the
 // version and the architecture: it holds no time or owner, and is not
-// compressed, because a compressor's output changes from build to build.
+// compressed, because a compressor's output changes from build to build. It is
+// compressed only on its way to a host.
 func pack(dir, version, architecture string) (file, error) {
 	control := fmt.Sprintf("Package: %s\nVersion: %s\nArchitecture: %s\nMaintainer: onboarding-plane\nDescription: Istio's sidecar, from its proxy image\n",
 		deb.SidecarPackage, version, architecture)

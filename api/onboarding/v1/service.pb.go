@@ -551,9 +551,11 @@ func (*DownloadRequest_Range) isDownloadRequest_Message() {}
 
 // PackageRange asks for a package from an offset to its end.
 type PackageRange struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sha256        string                 `protobuf:"bytes,1,opt,name=sha256,proto3" json:"sha256,omitempty"`
-	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Sha256 string                 `protobuf:"bytes,1,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	Offset int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The host can read DownloadResponse.zstd.
+	TakesZstd     bool `protobuf:"varint,3,opt,name=takes_zstd,json=takesZstd,proto3" json:"takes_zstd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -602,12 +604,20 @@ func (x *PackageRange) GetOffset() int64 {
 	return 0
 }
 
+func (x *PackageRange) GetTakesZstd() bool {
+	if x != nil {
+		return x.TakesZstd
+	}
+	return false
+}
+
 type DownloadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
 	//
 	//	*DownloadResponse_Challenge
 	//	*DownloadResponse_Data
+	//	*DownloadResponse_Zstd
 	Message       isDownloadResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -668,6 +678,15 @@ func (x *DownloadResponse) GetData() []byte {
 	return nil
 }
 
+func (x *DownloadResponse) GetZstd() []byte {
+	if x != nil {
+		if x, ok := x.Message.(*DownloadResponse_Zstd); ok {
+			return x.Zstd
+		}
+	}
+	return nil
+}
+
 type isDownloadResponse_Message interface {
 	isDownloadResponse_Message()
 }
@@ -680,9 +699,17 @@ type DownloadResponse_Data struct {
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3,oneof"`
 }
 
+type DownloadResponse_Zstd struct {
+	// In place of all data, the pieces of a Zstandard stream of it, with a window of at most 8 MiB.
+	// The package's digest, size and offsets are still those of the data.
+	Zstd []byte `protobuf:"bytes,3,opt,name=zstd,proto3,oneof"`
+}
+
 func (*DownloadResponse_Challenge) isDownloadResponse_Message() {}
 
 func (*DownloadResponse_Data) isDownloadResponse_Message() {}
+
+func (*DownloadResponse_Zstd) isDownloadResponse_Message() {}
 
 type TunnelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -936,13 +963,16 @@ const file_onboarding_v1_service_proto_rawDesc = "" +
 	"\x05hello\x18\x01 \x01(\v2\x14.onboarding.v1.HelloH\x00R\x05hello\x12,\n" +
 	"\x05proof\x18\x02 \x01(\v2\x14.onboarding.v1.ProofH\x00R\x05proof\x123\n" +
 	"\x05range\x18\x03 \x01(\v2\x1b.onboarding.v1.PackageRangeH\x00R\x05rangeB\t\n" +
-	"\amessage\">\n" +
+	"\amessage\"]\n" +
 	"\fPackageRange\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\tR\x06sha256\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\"m\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x1d\n" +
+	"\n" +
+	"takes_zstd\x18\x03 \x01(\bR\ttakesZstd\"\x83\x01\n" +
 	"\x10DownloadResponse\x128\n" +
 	"\tchallenge\x18\x01 \x01(\v2\x18.onboarding.v1.ChallengeH\x00R\tchallenge\x12\x14\n" +
-	"\x04data\x18\x02 \x01(\fH\x00R\x04dataB\t\n" +
+	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x12\x14\n" +
+	"\x04zstd\x18\x03 \x01(\fH\x00R\x04zstdB\t\n" +
 	"\amessage\"\xd2\x01\n" +
 	"\rTunnelRequest\x12,\n" +
 	"\x05hello\x18\x01 \x01(\v2\x14.onboarding.v1.HelloH\x00R\x05hello\x12,\n" +
@@ -1066,6 +1096,7 @@ func file_onboarding_v1_service_proto_init() {
 	file_onboarding_v1_service_proto_msgTypes[6].OneofWrappers = []any{
 		(*DownloadResponse_Challenge)(nil),
 		(*DownloadResponse_Data)(nil),
+		(*DownloadResponse_Zstd)(nil),
 	}
 	file_onboarding_v1_service_proto_msgTypes[7].OneofWrappers = []any{
 		(*TunnelRequest_Hello)(nil),
