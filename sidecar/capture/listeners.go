@@ -2,7 +2,6 @@ package capture
 
 import (
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -34,7 +33,7 @@ func readListeners() (families []family, listeners []listener) {
 
 // listeners is empty if /proc cannot be read: sshd's configuration still protects SSH.
 func (f family) listeners() (found []listener) {
-	for _, l := range sockets.Read(os.DirFS("/"), f.sockets) {
+	for _, l := range sockets.Current(f.sockets) {
 		found = append(found, listener{family: f, port: l.At.Port(), uid: l.UID, inode: l.Inode, loopback: l.At.Addr().IsLoopback()})
 	}
 	return found

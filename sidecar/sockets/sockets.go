@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"io/fs"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
 
@@ -26,7 +25,7 @@ func All(root fs.FS) []Listener { return append(Read(root, "tcp"), Read(root, "t
 
 // In returns the listeners of a network namespace, or none if it cannot be entered.
 func In(network netns.Namespace) (found []Listener) {
-	_ = network.Do(func() error { found = All(os.DirFS("/")); return nil })
+	_ = network.Do(func() error { found = append(Current("tcp"), Current("tcp6")...); return nil })
 	return found
 }
 
