@@ -42,6 +42,8 @@ type PlaneOptions struct {
 	Direct bool
 	// Istiods are the revisions that hosts can use. The default is the lab's one.
 	Istiods []*cluster.Istiod
+	// Upstreams, if set, has for each replica the address that it takes for istiod's.
+	Upstreams []string
 	// SidecarDir holds the sidecar packages. The default has the lab's one.
 	SidecarDir string
 	// Download has each host that Join starts fetch its sidecar, as it does from any SidecarDir.
@@ -97,7 +99,10 @@ func (m *Mesh) StartPlane(options PlaneOptions) *Plane {
 		p.Balancer = m.Balance(options.Listener, backends...)
 		p.Endpoint = p.Balancer.Address()
 	}
-	for _, replica := range p.Replicas {
+	for i, replica := range p.Replicas {
+		if len(options.Upstreams) > 0 {
+			options.Istiods = []*cluster.Istiod{{Address: options.Upstreams[i]}}
+		}
 		replica.Process = m.start(process.Spec{
 			Name: replica.Name,
 			Command: slices.Concat([]string{

@@ -24,6 +24,8 @@ type Options struct {
 	Runs int
 	// Hosts is the size of the fleet, and Burst how many of them join at once.
 	Hosts, Burst int
+	// Replicas is the least number of the plane's, for a fleet.
+	Replicas int
 	// Quiet is how long idleness is watched.
 	Quiet time.Duration
 	// SidecarMB is the size of the sidecar whose install is timed.
@@ -43,27 +45,58 @@ type Figure struct {
 type bench struct {
 	Options
 	*lab.Lab
-	t       lab.T
-	figures []Figure
+	t      lab.T
+	report func(Figure)
 }
 
-// Run returns the figures. The lab must be idle.
-func Run(t lab.T, l *lab.Lab, options Options) []Figure {
-	b := &bench{Options: options, Lab: l, t: t}
-	for _, part := range []struct {
-		name string
-		run  func()
-	}{{"agent", b.agent}, {"start", b.starts}, {"request", b.firstRequests}, {"withdraw", b.withdrawals}, {"cloud-init", b.cloudInit}, {"tunnel", b.tunnels}, {"fleet", b.fleet}} {
-		if len(b.Parts) == 0 || slices.Contains(b.Parts, part.name) {
-			t.Logf("measuring: %s", part.name)
-			part.run()
+// podPart is the one part that runs in the cluster with pods. The others run in the process lab.
+const podPart = "pod"
+
+type part struct {
+	name string
+	run  func(*bench)
+}
+
+// The fleet comes last, since the API server and istiod take long to get over it.
+func labParts() []part {
+	return []part{
+		{"agent", (*bench).agent}, {"start", (*bench).starts}, {"request", (*bench).firstRequests}, {"withdraw", (*bench).withdrawals},
+		{"cloud-init", (*bench).cloudInit}, {"tunnel", (*bench).tunnel}, {"propagation", (*bench).propagation}, {"fleet", (*bench).fleet},
+	}
+}
+
+// Parts names the parts, in the order in which they run.
+func Parts() []string {
+	names := []string{podPart}
+	for _, each := range labParts() {
+		names = append(names, each.name)
+	}
+	return names
+}
+
+func (o Options) wants(name string) bool { return len(o.Parts) == 0 || slices.Contains(o.Parts, name) }
+
+// NeedsPods reports whether RunWithPods has anything to measure.
+func (o Options) NeedsPods() bool { return o.wants(podPart) }
+
+// NeedsLab reports whether Run has.
+func (o Options) NeedsLab() bool {
+	return slices.ContainsFunc(labParts(), func(each part) bool { return o.wants(each.name) })
+}
+
+// Run gives report each figure of the process lab, as soon as it is known. The lab must be idle.
+func Run(t lab.T, l *lab.Lab, options Options, report func(Figure)) {
+	b := &bench{Options: options, Lab: l, t: t, report: report}
+	for _, each := range labParts() {
+		if b.wants(each.name) {
+			t.Logf("measuring: %s", each.name)
+			each.run(b)
 		}
 	}
-	return b.figures
 }
 
 func (b *bench) record(key string, value float64, format string, args ...any) {
-	b.figures = append(b.figures, Figure{key, value, fmt.Sprintf(format, args...)})
+	b.report(Figure{key, value, fmt.Sprintf(format, args...)})
 	b.t.Logf("  %s = %v  %s", key, Round(value), fmt.Sprintf(format, args...))
 }
 
@@ -84,10 +117,11 @@ func (b *bench) mesh() (*lab.Mesh, func()) {
 // Print writes the figures as a table, with a verdict on each that has a target.
 func Print(out io.Writer, figures []Figure) error {
 	most := map[string]float64{
-		"join_ratio": 1.5, "restart_ratio": 1.2, "first_request_ratio": 1.25, "withdraw_ms": 25, "agent_binary_mb": 24,
-		"agent_idle_cpu_percent": 0.1, "plane_kib_per_host": 100, "idle_writes_per_host": 0,
+		"vm_over_pod_start": 0.7, "vm_over_pod_latency": 1.05, "sidecar_download_mb": 60, "agent_rss_mib": 24, "agent_binary_mb": 24,
+		"withdraw_ms": 25, "idle_writes_per_host": 0, "plane_total_kib_per_host": 130, "plane_idle_cores": 0.15, "reconnect_entries_written": 0,
+		"join_ratio": 1.5, "restart_ratio": 1.2, "first_request_ratio": 1.25, "agent_idle_cpu_percent": 0.1,
 	}
-	least := map[string]float64{"hosts_held": 10000}
+	least := map[string]float64{"vm_over_pod_throughput": 0.95, "hosts_held": 10000}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "KEY\tRESULT\tTARGET\t\tMEDIAN (QUARTILES)")
 	for _, f := range figures {

@@ -1,13 +1,9 @@
 package bench
 
 import (
-	"bufio"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"net"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -17,129 +13,85 @@ import (
 	"k8s.io/client-go/rest"
 
 	"mesh.internal/onboarding/lab"
-	"mesh.internal/onboarding/lab/cluster"
 	"mesh.internal/onboarding/lab/process"
-	"mesh.internal/onboarding/lab/programs"
 )
 
-// loadgen is simulated hosts of one group, in a process of their own.
-type loadgen struct {
-	*lab.Mesh
-	ctx     context.Context
-	control string
-	plane   *lab.Replica
-}
-
-func (b *bench) newLoadgen(m *lab.Mesh, options lab.PlaneOptions) loadgen {
-	// No Service selects the hosts: istiod would take most of a small machine to keep its endpoints.
-	m.Apply(`{apiVersion: networking.istio.io/v1, kind: WorkloadGroup, metadata: {name: loadgen}, spec: {metadata: {labels: {app: loadgen}}, template: {ports: {http: 8080}}}}`)
-	options.Flags = []string{"--profiling"}
-	plane, address := m.StartPlane(options), fmt.Sprint("127.0.0.1:", m.Port())
-	c := loadgen{Mesh: m, ctx: b.t.Context(), control: "http://" + address, plane: plane.Replicas[0]}
-	program, err := programs.Build(c.ctx, "lab/cmd/loadgen", false)
-	m.Check(err)
-	_, err = m.Processes.Start(c.ctx, process.Spec{
-		Name: "loadgen", Command: []string{program, address, plane.Token("loadgen", "--uses", fmt.Sprint(b.Hosts), "--ttl=24h")},
-		Ready: process.Answers(http.DefaultClient, c.control+"/serving"),
-	})
-	m.Check(err)
-	b.t.Logf("the plane's profiles are under %s/debug/pprof/", c.plane.Health)
-	return c
-}
-
-// do returns how long the load generator takes over an order.
-func (c loadgen) do(order string, n int) time.Duration {
-	ctx, cancel := context.WithTimeout(c.ctx, 2*process.Patience)
-	defer cancel()
-	start := time.Now()
-	_, err := process.Fetch(ctx, http.DefaultClient, http.MethodPost, fmt.Sprintf("%s/%s/%d", c.control, order, n))
-	c.Check(err)
-	return time.Since(start)
-}
-
-// count returns how many hosts are "connected", or "serving".
-func (c loadgen) count(state string) int {
-	text, err := process.Fetch(c.ctx, http.DefaultClient, http.MethodGet, c.control+"/"+state)
-	c.Check(err)
-	n, err := strconv.Atoi(string(text))
-	c.Check(err)
-	return n
-}
-
-func (c loadgen) planeKiB() float64 { return procField(c.Mesh, c.plane.PID(), "VmRSS") }
-
-// idleShare is how much of a core the plane uses over a time in which nothing joins.
-func (c loadgen) idleShare(over time.Duration) float64 {
-	used := cpuTime(c.Mesh, c.plane.PID())
-	time.Sleep(over)
-	return float64(cpuTime(c.Mesh, c.plane.PID())-used) / float64(over)
+// burst is what one burst of joins took, and the plane's memory after it.
+type burst struct {
+	took, cpu time.Duration
+	planeMiB  float64
 }
 
 func (b *bench) fleet() {
 	m, end := b.mesh()
 	defer end()
-	c := b.newLoadgen(m, lab.PlaneOptions{})
-	empty := c.planeKiB()
-	var ours, bare, cpu, gross samples
-	for joined := 0; joined < b.Hosts; joined += b.Burst {
-		compared := len(bare) < 3
-		if compared {
-			bare = append(bare, b.bareJoins(m, len(bare)))
+	c := b.newLoadgen(m, b.Hosts)
+	b.record("plane_replicas", float64(len(c.plane.Replicas)), "which take %.0f MiB with no host", c.planeKiB()/1024)
+	var first, last burst
+	var joining time.Duration
+	for c.joined < b.Hosts {
+		start, used := time.Now(), c.planeCPU()
+		c.join(b.Burst)
+		last = burst{time.Since(start), c.planeCPU() - used, c.planeKiB() / 1024}
+		joining += last.took
+		b.t.Logf("%d hosts: the last %d took %.1f s, and %.1f s of the plane's CPU; it has %.0f MiB", c.joined, b.Burst, last.took.Seconds(), last.cpu.Seconds(), last.planeMiB)
+		if c.joined == b.Burst {
+			first = last
 		}
-		var holding float64
-		if joined == 0 || joined+b.Burst == b.Hosts {
-			holding = c.idleShare(b.Quiet / 4)
-		}
-		used, took := cpuTime(m, c.plane.PID()), c.do("join", b.Burst)
-		used = cpuTime(m, c.plane.PID()) - used
-		gross.addTime(used / time.Duration(b.Burst))
-		cpu.addTime((used - time.Duration(holding*float64(took))) / time.Duration(b.Burst))
-		if compared {
-			ours = append(ours, float64(b.Burst)/took.Seconds())
-		}
-		b.t.Logf("%d hosts: the last %d took %.1f s, and %.2f ms of the plane's CPU each", joined+b.Burst, b.Burst, took.Seconds(), gross[len(gross)-1])
 	}
-	b.recordRatio("join_burst_ratio", "joins a second", ours, bare)
-	b.record("growth_ratio", cpu[len(cpu)-1]/cpu[0], "%.1f ÷ %.1f ms of CPU a join", cpu[len(cpu)-1], cpu[0])
-	b.record("growth_gross_ratio", gross[len(gross)-1]/gross[0], "%.1f ÷ %.1f ms, with the heartbeats of the other hosts", gross[len(gross)-1], gross[0])
+	b.record("join_fleet_s", joining.Seconds(), "for %d hosts, in bursts of %d", b.Hosts, b.Burst)
+	b.record("growth_time_ratio", last.took.Seconds()/first.took.Seconds(), "%.1f ÷ %.1f s for the last burst and the first", last.took.Seconds(), first.took.Seconds())
+	b.record("growth_cpu_ratio", last.cpu.Seconds()/first.cpu.Seconds(), "%.1f ÷ %.1f s of the plane's CPU in them", last.cpu.Seconds(), first.cpu.Seconds())
+	b.record("growth_memory_ratio", last.planeMiB/first.planeMiB, "%.0f MiB with %d hosts ÷ %.0f with %d", last.planeMiB, b.Hosts, first.planeMiB, b.Burst)
+	b.idleFleet(c)
+	b.reconnect(c)
+}
 
+func (b *bench) idleFleet(c *loadgen) {
+	m := c.Mesh
 	// istiod writes to hold its elections, and the API server's metrics do not say who wrote.
-	time.Sleep(b.Quiet / 12)
+	time.Sleep(b.Quiet / 6)
 	m.Istiod.Pause()
 	time.Sleep(time.Second)
-	writes, idle := c.writes(), c.idleShare(b.Quiet)
-	writes = c.writes() - writes
-	b.record("idle_writes_per_host", writes/float64(b.Hosts), "%.0f writes in %s", writes, b.Quiet)
-	b.record("plane_idle_cpu_percent", 100*idle, "with %d hosts", b.Hosts)
-	b.record("plane_kib_per_host", (c.planeKiB()-empty)/float64(b.Hosts), "%.0f MiB, from %.0f", c.planeKiB()/1024, empty/1024)
-	m.Istiod.Resume()
-	before := c.healthyEntries()
-	b.record("hosts_held", float64(min(c.count("serving"), len(before))), "etcd has %.0f MiB, the API server %.0f and istiod %.0f",
-		procField(m, m.Etcd.PID(), "VmRSS")/1024, procField(m, m.APIServer.PID(), "VmRSS")/1024, procField(m, m.Istiod.PID(), "VmRSS")/1024)
-
-	start := time.Now()
-	c.plane.Kill()
-	c.await("connected", 0)
-	m.Check(c.plane.Start(c.ctx))
-	c.await("connected", b.Hosts)
-	b.record("reconnect_s", time.Since(start).Seconds(), "with no entry written")
-	c.await("serving", b.Hosts)
-	b.record("reconnect_recorded_s", time.Since(start).Seconds(), "until every registration names its new link")
-	if !maps.Equal(before, c.healthyEntries()) {
-		b.t.Errorf("the restart of the plane wrote entries")
+	// At the default this is two minutes, within which Go always collects garbage once.
+	quiet := 2 * b.Quiet
+	writes := c.writes()
+	start, used := time.Now(), c.planeCPU()
+	var memory samples
+	for range 24 {
+		time.Sleep(quiet / 24)
+		memory = append(memory, c.planeKiB()/1024)
 	}
+	b.record("plane_idle_cores", float64(c.planeCPU()-used)/float64(time.Since(start)), "with %d hosts, over %s", b.Hosts, quiet)
+	writes = c.writes() - writes
+	b.record("idle_writes_per_host", writes/float64(b.Hosts), "%.0f writes in %s", writes, quiet)
+	b.record("plane_total_kib_per_host", memory.at(0.5)*1024/float64(b.Hosts), "%s MiB in all", memory)
+	m.Istiod.Resume()
+	b.record("hosts_held", float64(min(c.count("serving"), c.count("tunnels")/2, len(c.healthyEntries()))), "etcd has %.0f MiB, the API server %.0f and istiod %.0f",
+		procField(m, m.Etcd.PID(), "VmRSS")/1024, procField(m, m.APIServer.PID(), "VmRSS")/1024, procField(m, m.Istiod.PID(), "VmRSS")/1024)
 }
 
-func (c loadgen) await(state string, want int) {
-	c.Eventually(fmt.Sprintf("%d hosts to be %s", want, state), func() error {
-		if got := c.count(state); got != want {
-			return fmt.Errorf("%d are", got)
-		}
-		return nil
-	})
+func (b *bench) reconnect(c *loadgen) {
+	before, start := c.healthyEntries(), time.Now()
+	for _, replica := range c.plane.Replicas {
+		replica.Kill()
+	}
+	c.await("connected", 0)
+	for _, replica := range c.plane.Replicas {
+		c.Check(replica.Start(c.ctx))
+	}
+	c.await("connected", b.Hosts)
+	b.record("reconnect_s", time.Since(start).Seconds(), "until every host has a link")
+	c.await("tunnels", 2*b.Hosts)
+	b.record("reconnect_tunnels_s", time.Since(start).Seconds(), "and its two tunnels")
+	c.await("serving", b.Hosts)
+	b.record("reconnect_recorded_s", time.Since(start).Seconds(), "and every registration names its new link")
+	after := c.healthyEntries()
+	maps.DeleteFunc(before, func(name, version string) bool { return after[name] == version })
+	b.record("reconnect_entries_written", float64(len(before)), "")
 }
 
-func (c loadgen) healthyEntries() map[string]string {
+func (c *loadgen) healthyEntries() map[string]string {
 	versions := map[string]string{}
 	for _, entry := range c.Entries() {
 		if lab.Healthy(entry) {
@@ -150,7 +102,7 @@ func (c loadgen) healthyEntries() map[string]string {
 }
 
 // writes is the API server's count of them, less those of Leases and tokens.
-func (c loadgen) writes() (total float64) {
+func (c *loadgen) writes() (total float64) {
 	admin, err := rest.HTTPClientFor(c.Config)
 	c.Check(err)
 	body, err := process.Fetch(c.ctx, admin, http.MethodGet, c.Config.Host+"/metrics")
@@ -168,41 +120,56 @@ func (c loadgen) writes() (total float64) {
 	return total
 }
 
-// tunnels has the plane take a plain source of bytes for istiod.
-func (b *bench) tunnels() {
+// propagation times a withdrawal to a real Envoy, whose cluster has a burst of hosts.
+func (b *bench) propagation() {
 	m, end := b.mesh()
 	defer end()
-	source, err := net.Listen("tcp", "127.0.0.1:0")
-	m.Check(err)
-	defer source.Close()
-	go func() {
-		for conn, err := source.Accept(); err == nil; conn, err = source.Accept() {
-			go pour(conn)
-		}
-	}()
-	c := b.newLoadgen(m, lab.PlaneOptions{Istiods: []*cluster.Istiod{{Address: source.Addr().String()}}})
-	c.do("join", b.Burst+1)
-	time.Sleep(b.Quiet / 6)
-	before := c.planeKiB()
-	c.do("tunnels", b.Burst)
-	time.Sleep(b.Quiet / 6)
-	b.record("tunnel_kib_per_host", (c.planeKiB()-before)/float64(b.Burst), "in the plane, for two tunnels each of %d hosts", b.Burst)
-	var rates samples
-	for range min(b.Runs, 5) {
-		rates = append(rates, float64(b.SidecarMB)/c.do("pull", b.SidecarMB*1e6).Seconds())
+	c := b.newLoadgen(m, b.Burst)
+	c.join(b.Burst)
+	m.AddHTTPGroup("caller")
+	m.Apply(fmt.Sprintf(`
+apiVersion: networking.istio.io/v1
+kind: WorkloadGroup
+metadata: {name: caller}
+spec:
+  metadata:
+    labels: {app: caller}
+    annotations: {sidecar.istio.io/interceptionMode: NONE, proxy.istio.io/config: "proxyStatsMatcher: {inclusionSuffixes: [membership_healthy]}"}
+  template: {serviceAccount: caller, ports: {http: %d}}`, m.AppPort))
+	// It calls nobody: the addresses of simulated hosts are not the lab's.
+	caller := c.plane.JoinHTTP("caller", "")
+	caller.AwaitServing()
+	awaitEndpoints := func(want int) {
+		spin(m, fmt.Sprint("the caller's Envoy to have ", want, " healthy endpoints"), func() bool {
+			time.Sleep(2 * time.Millisecond)
+			stat, err := process.Fetch(c.ctx, http.DefaultClient, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/stats?filter=loadgen.*membership_healthy", caller.AdminPort))
+			return err == nil && strings.HasSuffix(string(stat), fmt.Sprintf(": %d\n", want))
+		})
 	}
-	b.record("tunnel_mb_per_s", rates.at(0.5), "%s MB/s through one tunnel", rates)
+	var took samples
+	for run := range min(b.Runs, b.Burst/len(c.controls), 21) {
+		awaitEndpoints(b.Burst)
+		// istiod would merge the withdrawal with what is left of the change before.
+		time.Sleep(b.Quiet / 60)
+		start := time.Now()
+		c.order("fail", run)
+		awaitEndpoints(b.Burst - 1)
+		took.addTime(time.Since(start))
+		c.order("recover", run)
+	}
+	b.record("withdraw_to_envoy_ms", took.at(0.5), "%s ms, among %d hosts", took, b.Burst)
 }
 
-// pour greets, and sends as many bytes as it is asked for.
-func pour(conn net.Conn) {
-	defer conn.Close()
-	var wanted int
-	_, _ = io.WriteString(conn, "\n")
-	_, _ = fmt.Fscanln(bufio.NewReader(conn), &wanted)
-	for block := make([]byte, 64<<10); wanted > 0; wanted -= len(block) {
-		if _, err := conn.Write(block); err != nil {
-			return
-		}
+func (b *bench) tunnel() {
+	m, end := b.mesh()
+	defer end()
+	c := b.newLoadgen(m, 1)
+	c.join(1)
+	var rates samples
+	for range min(b.Runs, 5) {
+		start := time.Now()
+		c.order("pull", b.SidecarMB*1e6)
+		rates = append(rates, float64(b.SidecarMB)/time.Since(start).Seconds())
 	}
+	b.record("tunnel_mb_per_s", rates.at(0.5), "%s MB/s through one tunnel", rates)
 }

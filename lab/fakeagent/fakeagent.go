@@ -27,6 +27,12 @@ func NewMaker(token string) (Maker, error) {
 	return Maker{settings}, err
 }
 
+// Via returns a maker whose hosts dial another port of the plane's address, such as one replica's.
+func (m Maker) Via(port uint16) Maker {
+	m.settings.Onboarding.Endpoint.Port = port
+	return m
+}
+
 // Host is one fake agent. It starts out unhealthy, as an agent does.
 type Host struct {
 	*link.Client
@@ -37,6 +43,8 @@ type Host struct {
 	evidence *onboardingv1.Evidence
 	mu       sync.Mutex
 	state    *onboardingv1.HostState
+	// health is what the host reports while it has a sidecar.
+	health *onboardingv1.Health
 }
 
 // Host returns the host with a number, from which its name and address follow.
@@ -49,7 +57,7 @@ func (m Maker) Host(n int, dialer *net.Dialer) *Host {
 		evidence: &onboardingv1.Evidence{Kind: &onboardingv1.Evidence_Token{
 			Token: &onboardingv1.TokenEvidence{Id: token.GetId(), Secret: token.GetSecret(), Hostname: fmt.Sprint("vm", n)},
 		}},
-		state: new(onboardingv1.HostState),
+		state: new(onboardingv1.HostState), health: &onboardingv1.Health{Healthy: true, Reason: "Serving"},
 	}
 	h.Say(func(first *onboardingv1.HostState) {
 		first.AgentVersion, first.Architecture, first.ConnectedOver = "fake", runtime.GOARCH, onboardingv1.Address_TYPE_VPC
@@ -81,7 +89,17 @@ func (h *Host) Say(change func(*onboardingv1.HostState)) {
 	}
 }
 
-// Oblige answers as an agent would whose sidecar is ready the moment that it has a boot config.
+// SetHealth sets what the host reports once it has a sidecar.
+func (h *Host) SetHealth(health *onboardingv1.Health) {
+	h.Say(func(next *onboardingv1.HostState) {
+		h.health = health
+		if next.GetSidecar() != nil {
+			next.Health = health
+		}
+	})
+}
+
+// Oblige answers as an agent would whose sidecar is ready the moment that it has a boot config, unless SetHealth says otherwise.
 func (h *Host) Oblige(event link.Event) {
 	h.Say(func(next *onboardingv1.HostState) {
 		switch message := event.Message; {
@@ -92,7 +110,7 @@ func (h *Host) Oblige(event link.Event) {
 			next.MeshTokens = []*onboardingv1.MeshToken{message.GetMeshToken()}
 		case message.GetBootConfig().GetSidecar() != nil:
 			sidecar := message.GetBootConfig().GetSidecar()
-			next.Health, next.MeshRoots = &onboardingv1.Health{Healthy: true, Reason: "Serving"}, roots.Fingerprints(message.GetBootConfig().GetMeshRoots())
+			next.Health, next.MeshRoots = h.health, roots.Fingerprints(message.GetBootConfig().GetMeshRoots())
 			next.Sidecar = &onboardingv1.SidecarState{
 				Generation: sidecar.GetGeneration(), Version: sidecar.GetPackage().GetVersion(), Revision: sidecar.GetRevision(), ServiceAccount: sidecar.GetServiceAccount(),
 			}

@@ -90,6 +90,12 @@ spec:
 func (m *Mesh) AddPod(name, labels string) {
 	m.t.Helper()
 	m.AddService(name)
+	m.StartPod(name, labels)
+}
+
+// StartPod is AddPod after AddService.
+func (m *Mesh) StartPod(name, labels string) {
+	m.t.Helper()
 	image, command := appImage, application(name)
 	if m.foreign != nil {
 		image, command = m.foreign.Image, "PATH="+foreignPrograms+":$PATH; until command -v app; do sleep 1; done; "+command
@@ -172,6 +178,15 @@ func (m *Mesh) BootIdleHost(name, userData string) *Workload {
 		host.PowerOff()
 	})
 	return &Workload{Name: name, Address: address.String(), mesh: m, onHost: host.Run, booted: host}
+}
+
+// Remove ends a pod or a host, and deletes its Service and its group.
+func (w *Workload) Remove() {
+	w.mesh.t.Helper()
+	if w.booted != nil {
+		w.booted.PowerOff()
+	}
+	w.mesh.Run(fmt.Sprintf("kubectl delete --namespace %s --ignore-not-found pod,service,workloadgroup %s", w.mesh.Namespace, w.Name))
 }
 
 // Try runs a shell script as root, up to its first failure, and returns all that it printed, trimmed.

@@ -4,6 +4,8 @@
 //	app serve --name NAME [--http ADDRESS,...] [--grpc ADDRESS] [--tcp ADDRESS]
 //	app grpc|tcp|upgrade HOST:PORT    makes one call, and prints the server's name
 //	app load HOST:PORT                makes HTTP calls until it is killed, and prints a line for each
+//	app await HOST:PORT               makes HTTP calls until one succeeds, and prints the Unix time in milliseconds
+//	app measure HOST:PORT N DURATION  calls on N connections, and prints the median in microseconds and the calls a second
 package main
 
 import (
@@ -36,9 +38,16 @@ func run(args []string) error {
 	if len(args) == 2 && args[0] == "load" {
 		return load(args[1])
 	}
+	if len(args) == 2 && args[0] == "await" {
+		await(args[1])
+		return nil
+	}
+	if len(args) == 4 && args[0] == "measure" {
+		return measure(args[1], args[2], args[3])
+	}
 	calls := map[string]func(context.Context, string) (string, error){"grpc": callGRPC, "tcp": callTCP, "upgrade": callUpgrade}
 	if len(args) != 2 || calls[args[0]] == nil {
-		return errors.New("usage: app serve [FLAGS] | app grpc|tcp|upgrade|load HOST:PORT")
+		return errors.New("usage: app serve [FLAGS] | app grpc|tcp|upgrade|load|await HOST:PORT | app measure HOST:PORT N DURATION")
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), report.CallTimeout)
 	defer cancel()

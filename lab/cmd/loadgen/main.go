@@ -1,95 +1,82 @@
-// Command loadgen is many fake agents in one process.
-//
-//	loadgen CONTROL-ADDRESS TOKEN
+// Command loadgen is many fake agents in one process, with the sink at which their tunnels end.
 package main
 
 import (
-	"context"
+	"errors"
+	"flag"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
 	"runtime/debug"
 	"strconv"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
-	"mesh.internal/onboarding/agent/link"
+	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/lab/fakeagent"
 )
 
-// generator answers one request at a time, and each once it is done.
+// generator takes one order at a time.
 type generator struct {
-	maker     fakeagent.Maker
-	hosts     []*fakeagent.Host
-	returning *semaphore.Weighted
+	maker              fakeagent.Maker
+	hosts              []*host
+	returning, opening *semaphore.Weighted
 
-	connected, serving atomic.Int64
+	connected, serving, tunnels atomic.Int64
 }
 
 func main() {
-	if len(os.Args) != 3 {
-		fmt.Fprintln(os.Stderr, "usage: loadgen CONTROL-ADDRESS TOKEN")
-		os.Exit(2)
-	}
-	// Real hosts would not take their CPU from the plane.
-	debug.SetGCPercent(300)
-	c := &generator{returning: semaphore.NewWeighted(maxReturning)}
-	var err error
-	if c.maker, err = fakeagent.NewMaker(os.Args[2]); err == nil {
-		err = http.ListenAndServe(os.Args[1], c.handler())
-	}
-	fmt.Fprintln(os.Stderr, err)
+	fmt.Fprintln(os.Stderr, run())
 	os.Exit(1)
+}
+
+func run() error {
+	control := flag.String("control", "", "the address at which to take orders")
+	token := flag.String("token", "", "the hosts' join token")
+	port := flag.Uint("replica-port", 0, "the port of the replica that the hosts dial")
+	sink := flag.String("sink", "", "the address that this replica takes for istiod's")
+	istiod := flag.String("istiod", "", "where the sink passes the tunnels of real sidecars")
+	share := flag.Int64("of", 1, "how many generators share this machine")
+	flag.Parse()
+	// Real hosts would not take their CPU from the plane.
+	debug.SetGCPercent(200)
+	maker, makerErr := fakeagent.NewMaker(*token)
+	listener, listenErr := net.Listen("tcp", *sink)
+	if err := errors.Join(makerErr, listenErr); err != nil {
+		return err
+	}
+	go serveSink(listener, *istiod)
+	c := &generator{maker: maker.Via(uint16(*port)), returning: semaphore.NewWeighted(maxReturning / *share), opening: semaphore.NewWeighted(maxOpening / *share)}
+	return http.ListenAndServe(*control, c.handler())
 }
 
 func (c *generator) handler() http.Handler {
 	mux := http.NewServeMux()
-	count := func(r *http.Request) int {
-		n, _ := strconv.Atoi(r.PathValue("n"))
+	for name, count := range map[string]*atomic.Int64{"connected": &c.connected, "serving": &c.serving, "tunnels": &c.tunnels} {
+		mux.HandleFunc("GET /"+name, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, count.Load()) })
+	}
+	number := func(r *http.Request, name string) int {
+		n, _ := strconv.Atoi(r.PathValue(name))
 		return n
 	}
-	mux.HandleFunc("GET /connected", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, c.connected.Load()) })
-	mux.HandleFunc("GET /serving", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, c.serving.Load()) })
-	mux.HandleFunc("POST /join/{n}", func(_ http.ResponseWriter, r *http.Request) {
-		for range count(r) {
-			c.hosts = append(c.hosts, c.join(len(c.hosts)+1))
-		}
-		for c.serving.Load() < int64(len(c.hosts)) && r.Context().Err() == nil {
-			time.Sleep(time.Millisecond)
+	mux.HandleFunc("POST /join/{first}/{count}", func(_ http.ResponseWriter, r *http.Request) {
+		for n := range number(r, "count") {
+			c.hosts = append(c.hosts, c.join(number(r, "first")+n))
 		}
 	})
-	// Each host opens the two tunnels of a sidecar, and leaves them open.
-	mux.HandleFunc("POST /tunnels/{n}", func(w http.ResponseWriter, r *http.Request) {
-		for _, h := range c.hosts[:count(r)] {
-			var opened sync.WaitGroup
-			for range 2 {
-				opened.Go(func() {
-					if _, err := io.ReadFull(tunnel(h), make([]byte, 1)); err != nil {
-						http.Error(w, err.Error(), http.StatusBadGateway)
-					}
-				})
-			}
-			opened.Wait()
-		}
+	mux.HandleFunc("POST /fail/{index}", func(_ http.ResponseWriter, r *http.Request) {
+		c.hosts[number(r, "index")].SetHealth(&onboardingv1.Health{Reason: onboardingv1.HealthProbeFailed})
 	})
-	mux.HandleFunc("POST /pull/{n}", func(w http.ResponseWriter, r *http.Request) {
-		conn := tunnel(c.hosts[len(c.hosts)-1])
-		defer conn.Close()
-		fmt.Fprintln(conn, count(r))
-		if _, err := io.CopyN(io.Discard, conn, int64(count(r))); err != nil {
+	mux.HandleFunc("POST /recover/{index}", func(_ http.ResponseWriter, r *http.Request) { c.hosts[number(r, "index")].SetHealth(healthy()) })
+	mux.HandleFunc("POST /pull/{bytes}", func(w http.ResponseWriter, r *http.Request) {
+		conn, err := c.hosts[0].openTunnel(number(r, "bytes"))
+		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadGateway)
+			return
 		}
+		conn.Close()
 	})
 	return mux
-}
-
-func tunnel(h *fakeagent.Host) net.Conn {
-	near, far := net.Pipe()
-	go func() { _ = h.Tunnel(context.Background(), link.Destination{Revision: "default"}, far, func() {}) }()
-	return near
 }

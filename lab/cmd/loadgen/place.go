@@ -12,6 +12,9 @@ import (
 // a CPU; more than these on one would take longer over their own side of the handshake than a link allows.
 const maxReturning = 500
 
+// maxOpening is the same for tunnels.
+const maxOpening = 100
+
 // place is one host's claim to be among them.
 type place struct {
 	of           *semaphore.Weighted
