@@ -14,8 +14,12 @@ import (
 	"mesh.internal/onboarding/sidecar/netns"
 )
 
-const firewallFix = "allow forwarding from and to the interfaces " + capture.LinkPrefix + "*; beside Docker, run `iptables -I DOCKER-USER -i " +
-	capture.LinkPrefix + "+ -j ACCEPT`, and the same with -o"
+const (
+	anyLink     = capture.LinkPrefix + "+"
+	firewallFix = "allow forwarding from and to the interfaces " + capture.LinkPrefix + "*; beside Docker, run `iptables -I DOCKER-USER -i " + anyLink + " -j ACCEPT`, and the same with -o; " +
+		"with ufw, `ufw route allow in on " + anyLink + "`, and the same with out"
+	callsFix = "allow forwarding from the interfaces " + capture.LinkPrefix + "*; with firewalld, run `firewall-cmd --permanent --zone=trusted --add-interface=" + anyLink + "` and `firewall-cmd --reload`"
+)
 
 // judgeUnits says why the application is not in its workload's network at all, and what else its owner should know.
 func judgeUnits(states []units.State) (problem string, warnings []string) {
@@ -49,6 +53,9 @@ func (m *member) networkProblem() string {
 	switch {
 	case n.err != nil && n.id == 0:
 		return n.err.Error()
+	case n.units == nil:
+		// A port of the host may be held by the application itself, which has yet to move.
+		return ""
 	case ofUnits != "" || n.forwarding.Problem != "":
 		return cmp.Or(ofUnits, n.forwarding.Problem)
 	case n.blocked:
@@ -89,6 +96,9 @@ func (m *member) networkWarnings() []string {
 	}
 	if routing.Dropped && !n.blocked {
 		warnings = append(warnings, "the host's firewall drops some of the connections that are forwarded to its workloads; "+firewallFix)
+	}
+	if routing.CallsDropped && !n.blocked {
+		warnings = append(warnings, "the host's firewall drops calls that its workloads make; "+callsFix)
 	}
 	for _, port := range m.setup.settings().LoopbackPorts {
 		if m.host.ownsPort(port) {

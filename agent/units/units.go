@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
@@ -20,6 +21,8 @@ const (
 	unitDir = "/etc/systemd/system"
 	// leastSystemd is the first version with NetworkNamespacePath=. An older one would ignore it, and run the application on the host.
 	leastSystemd = 242
+	// networkTimeout is the TimeoutStartSec of onboarding-network@.service.
+	networkTimeout = time.Minute
 )
 
 // CheckSystemd says so if systemd cannot put a unit in a network namespace.
@@ -47,10 +50,14 @@ func networkUnit(workload string) string { return "onboarding-network@" + worklo
 // StartNetwork makes a workload's namespace and its accounts, unless that is done.
 func StartNetwork(ctx context.Context, workload string) error {
 	unit := networkUnit(workload)
-	err := run(ctx, func(ctx context.Context, conn *dbus.Conn, done chan<- string) (int, error) {
-		_ = conn.ResetFailedUnitContext(ctx, unit)
-		return conn.StartUnitContext(ctx, unit, "fail", done)
-	})
+	// On a slow host, adding the accounts outlasts one call. A second start joins the job that is under way.
+	err := context.DeadlineExceeded
+	for giveUp := time.Now().Add(networkTimeout); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && time.Now().Before(giveUp); {
+		err = run(ctx, func(ctx context.Context, conn *dbus.Conn, done chan<- string) (int, error) {
+			_ = conn.ResetFailedUnitContext(ctx, unit)
+			return conn.StartUnitContext(ctx, unit, "fail", done)
+		})
+	}
 	if err != nil {
 		return fmt.Errorf("cannot start %s: %w; read `journalctl -u %[1]s`", unit, err)
 	}

@@ -11,23 +11,35 @@ import (
 )
 
 const (
-	chainHostPorts = "host-ports"
-	chainForward   = "forward"
-	chainForwarded = "forwarded"
+	chainHostPorts  = "host-ports"
+	chainNeighbours = "neighbours"
+	chainForward    = "forward"
+	chainForwarded  = "forwarded"
 	// translatedBit is IPS_DST_NAT, of a connection's status.
 	translatedBit = 1 << 5
+	// callRule is the place of the rule that counts the workloads' calls, in both chains that have it.
+	callRule = 2
 )
 
 // Forwarding keeps the table by which a host leads its ports to its several workloads.
 type Forwarding struct {
-	blockage blockage
+	requests, calls blockage
+}
+
+// Drops says what another firewall has dropped since the last of its kind that got through.
+type Drops struct {
+	// Dropped is of connections to a workload, and CallsDropped of those from one. firewalld drops only the second kind.
+	Dropped, CallsDropped bool
 }
 
 // Keep puts the table in force in the caller's network namespace. uplinks are the interfaces that forward only because the
-// agent has asked them to. It reports whether a firewall has dropped the connections since the last that got through.
-func (k *Forwarding) Keep(workloads []Workload, uplinks []string) (dropped bool, err error) {
+// agent has asked them to.
+func (k *Forwarding) Keep(workloads []Workload, uplinks []string) (Drops, error) {
 	found, err := keepTable(planForwarding(workloads, uplinks))
-	return k.blockage.observe(found.packets(chainForward, 0), found.packets(chainForwarded, 0)), err
+	return Drops{
+		Dropped:      k.requests.observe(found.packets(chainForward, 0), found.packets(chainForwarded, 0)),
+		CallsDropped: k.calls.observe(found.packets(chainForward, callRule), found.packets(chainForwarded, callRule)),
+	}, err
 }
 
 // HasForwarding reports whether the caller's network namespace has the table.
@@ -55,27 +67,34 @@ func planForwarding(workloads []Workload, uplinks []string) []chain {
 		sources = append(sources, when(arrivesBy(w.Link()), f.from(single(w.Address())), pass()))
 	}
 	request := when(leavesBy(anyLink), translated, isTCP(), opening(expr.CmpOpEq), count())
+	call := when(arrivesBy(anyLink), isTCP(), opening(expr.CmpOpEq), count())
 	return []chain{
 		{name: chainHostPorts, rules: ports},
+		{name: chainNeighbours, rules: neighbourRules()},
 		{name: "sources", hook: filterHook(nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw), rules: append(sources, when(arrivesBy(anyLink), discard()))},
 		{name: chainPrerouting, hook: lateNATHook(nftables.ChainHookPrerouting), rules: append(onlyNewTCP(), when(toThisHost(), goTo(chainHostPorts)))},
 		{name: chainOutput, hook: lateNATHook(nftables.ChainHookOutput), rules: append(onlyNewTCP(), when(f.to(f.loopback), pass()), when(toThisHost(), goTo(chainHostPorts)))},
 		// The host must not become a router, nor show the workloads' addresses to its neighbours.
 		{name: chainForward, hook: filterHook(nftables.ChainHookForward, natPriority), rules: append([]rule{
-			request, when(translated, pass()), when(established(), pass()), when(leavesBy(anyLink), discard()),
+			request, when(translated, pass()), call, when(established(), pass()), when(leavesBy(anyLink), discard()),
 		}, each(uplinks, arrivesBy, discard())...)},
 		// What this counts has passed every other firewall.
-		{name: chainForwarded, hook: filterHook(nftables.ChainHookForward, deliveryPriority), rules: []rule{request}},
+		{name: chainForwarded, hook: filterHook(nftables.ChainHookForward, deliveryPriority), rules: []rule{request, when(translated, pass()), call}},
 		{name: "postrouting", hook: natHook(nftables.ChainHookPostrouting), rules: []rule{
 			when(f.from(single(Gateway())), pass()),
-			// A call between two workloads comes from the address that it went to, which is the one that policies know.
-			when(f.from(PrivateRange()), leavesBy(anyLink), rule{
-				&expr.Ct{Key: expr.CtKeyDST, Register: 1},
-				&expr.NAT{Type: expr.NATTypeSourceNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: 1, RegAddrMax: 1},
-			}),
+			when(f.from(PrivateRange()), leavesBy(anyLink), goTo(chainNeighbours)),
 			when(f.from(PrivateRange()), rule{&expr.Masq{}}),
 		}},
 	}
+}
+
+// neighbourRules make a call between two workloads come from the address that it went to, which is the one that policies know.
+// The nftables library can write this rule and cannot read it back, so it has a chain to itself.
+func neighbourRules() []rule {
+	return []rule{{
+		&expr.Ct{Key: expr.CtKeyDST, Register: 1},
+		&expr.NAT{Type: expr.NATTypeSourceNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: 1, RegAddrMax: 1},
+	}}
 }
 
 // lateNATHook comes after the usual priority, so that a workload takes no port from a port forward of the host's, which has no listener to show it.

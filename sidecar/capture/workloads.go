@@ -87,7 +87,11 @@ func keepTable(chains []chain) (ruleset, error) {
 	dormant := slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == workloadsTable && t.Flags != 0 })
 	for _, c := range all {
 		if c.Table.Name == workloadsTable && !dormant {
-			read, _ := readChain(conn, c)
+			read, ok := readChain(conn, c)
+			// Once flushed, this chain can be read, and so differs.
+			if !ok && c.Name == chainNeighbours {
+				read.rules = neighbourRules()
+			}
 			found[f] = append(found[f], read)
 		}
 	}

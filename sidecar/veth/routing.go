@@ -25,8 +25,7 @@ type Status struct {
 	// Problem says why the host's rules are not in force, and Problems why those of a workload are not.
 	Problem  string
 	Problems map[string]string
-	// Dropped says that another firewall drops forwarded connections.
-	Dropped bool
+	capture.Drops
 }
 
 // Keep puts the rules and the forwarding of some workloads in force, and back in force whenever something
@@ -43,7 +42,7 @@ func Keep(ctx context.Context, workloads []Workload, report func(Status)) {
 			}
 		}
 		var err error
-		if status.Dropped, err = route(&forwarding, workloads); err != nil {
+		if status.Drops, err = route(&forwarding, workloads); err != nil {
 			status.Problem = err.Error()
 		}
 		if !reflect.DeepEqual(last, &status) {
@@ -62,7 +61,7 @@ func Restore(workloads []Workload) error {
 	return err
 }
 
-func route(forwarding *capture.Forwarding, workloads []Workload) (dropped bool, err error) {
+func route(forwarding *capture.Forwarding, workloads []Workload) (dropped capture.Drops, err error) {
 	var rules []capture.Workload
 	for _, w := range workloads {
 		rules = append(rules, w.Workload)
