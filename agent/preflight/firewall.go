@@ -14,6 +14,8 @@ const (
 	kernelTimeout = 10 * time.Second
 	// ownTables starts the name of each table that the agent makes.
 	ownTables = "onboarding-agent"
+	// firewalld is the name of that firewall, and of its table.
+	firewalld = "firewalld"
 )
 
 // Firewall is what other software has set up to filter or redirect packets.
@@ -68,8 +70,8 @@ func (f *Firewall) readTables() {
 		f.Istio = f.Istio || strings.HasPrefix(c.Name, "ISTIO_") || strings.HasPrefix(c.Table.Name, "istio-proxy-")
 		switch {
 		case strings.HasPrefix(c.Table.Name, ownTables) || !filtersInput(conn, c):
-		case c.Table.Name == "firewalld":
-			f.addFilter("firewalld")
+		case c.Table.Name == firewalld:
+			f.addFilter(firewalld)
 		case c.Name == "INPUT" && ufw:
 			f.addFilter("ufw")
 		case c.Name == "INPUT":

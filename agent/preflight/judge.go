@@ -162,8 +162,14 @@ func (r *Report) judgeFirewall() {
 		r.fail(TopicFirewall, "Istio's own capture rules are in place, and would capture SSH and the agent",
 			"run `systemctl disable --now istio` and `pilot-agent istio-iptables --cleanup-only`")
 	}
-	if len(firewall.Filters) > 0 {
-		r.warn(TopicFirewall, "the firewall ("+some(firewall.Filters)+") will see captured connections arrive on port 15006, so its rules for the application's ports no longer apply",
+	// firewalld accepts whatever has been redirected, before it looks at a zone.
+	others := slices.DeleteFunc(slices.Clone(firewall.Filters), func(name string) bool { return name == firewalld })
+	if len(others) < len(firewall.Filters) {
+		r.warn(TopicFirewall, "firewalld lets in every captured connection, also to a port that its zones close or keep to some callers",
+			"require STRICT mutual TLS and limit callers with an AuthorizationPolicy, or spare the port with capture.excludeInboundPorts")
+	}
+	if len(others) > 0 {
+		r.warn(TopicFirewall, "the firewall ("+some(others)+") will see captured connections arrive on port 15006, so its rules for the application's ports no longer apply",
 			"let in TCP port 15006, and port 15001 on loopback; limit callers with an AuthorizationPolicy")
 	}
 	if firewall.FlushedBy != "" {

@@ -56,6 +56,7 @@ func TestJudge(t *testing.T) {
 		"Docker":                   {host: func(f *Facts) { f.Docker = true }, want: "warning docker: bypass the sidecar"},
 		"fapolicyd":                {host: func(f *Facts) { f.Fapolicyd = true }, want: "warning fapolicyd: allow /state/versions/"},
 		"a firewall":               {host: func(f *Facts) { f.Firewall.Filters = []string{"ufw"} }, want: "warning firewall: (ufw)"},
+		"firewalld":                {host: func(f *Facts) { f.Firewall.Filters = []string{"firewalld"} }, want: "warning firewall: lets in every captured connection"},
 		"a flush":                  {host: func(f *Facts) { f.Firewall.FlushedBy = "/etc/nftables.conf" }, want: "warning firewall: flush ruleset"},
 		"Istio's rules":            {host: func(f *Facts) { f.Firewall.Istio = true }, want: "problem firewall: disable --now istio"},
 		"no nftables":              {host: func(f *Facts) { f.Firewall.Error = "no NAT; load it" }, want: "problem firewall: no NAT | load it"},

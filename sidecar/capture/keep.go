@@ -187,10 +187,10 @@ func (k *keeper) served(listeners []listener) (families []family) {
 
 func (k *keeper) conflicts(found ruleset) (warnings []string) {
 	if k.inboundBlockage.observe(found.packets(chainToInbound, 0), found.packets(chainDelivered, 0)) {
-		warnings = append(warnings, fmt.Sprintf("the host's firewall drops captured inbound connections, which it sees with destination port %d; allow that port", k.rules.inboundListener))
+		warnings = append(warnings, fmt.Sprintf("the host's firewall drops captured inbound connections, which it sees with destination port %d; allow that port, as with `ufw allow %[1]d/tcp`", k.rules.inboundListener))
 	}
 	if k.outboundBlockage.observe(found.packets(chainToOutbound, 0), found.packets(chainDelivered, 1)) {
-		warnings = append(warnings, fmt.Sprintf("the host's firewall drops captured outbound connections, which it sees going to port %d of the loopback address; allow that port", k.rules.outboundListener))
+		warnings = append(warnings, fmt.Sprintf("the host's firewall drops captured outbound connections, which it sees going to port %d of the loopback address; allow that port, as with `ufw allow out to 127.0.0.1 port %[1]d proto tcp`", k.rules.outboundListener))
 	}
 	if k.disturbed {
 		warnings = append(warnings, "other software removed or changed the capture rules, and the agent restored them; make it spare the nftables tables named "+tableName)
