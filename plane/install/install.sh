@@ -55,6 +55,7 @@ fetch() {
 		fail "the download from $url/$format/$arch/ failed: $(echo "$problem" | head -n 1)"
 }
 
+# The output is not kept in a file, to which SELinux would not let useradd write.
 install_deb() {
 	installed=$(dpkg-query -W -f '${db:Status-Status} ${Version}' onboarding-agent 2>/dev/null || true)
 	case $installed in
@@ -62,15 +63,15 @@ install_deb() {
 	esac
 	# At first boot another package manager often holds the lock.
 	tries=60
-	until LC_ALL=C dpkg --force-confold --install "$1" </dev/null >"$work/log" 2>&1; do
+	until log=$(LC_ALL=C dpkg --force-confold --install "$1" </dev/null 2>&1); do
 		tries=$((tries - 1))
-		grep -q 'lock.* another process' "$work/log" && [ $tries -gt 0 ] || return 1
+		echo "$log" | grep -q 'lock.* another process' && [ $tries -gt 0 ] || return 1
 		sleep 5
 	done
 }
 
 install_rpm() {
-	LC_ALL=C rpm --upgrade "$1" </dev/null >"$work/log" 2>&1 || grep -q 'is already installed' "$work/log"
+	log=$(LC_ALL=C rpm --upgrade "$1" </dev/null 2>&1) || echo "$log" | grep -q 'is already installed'
 }
 
 # Nothing runs until the last line has arrived.
@@ -89,7 +90,7 @@ main() {
 	(cd "$work" && sha256sum --check --status "$package.sha256" 2>/dev/null) ||
 		fail "$package does not match its checksum; run this again, and if it persists look for a proxy that alters downloads"
 	"install_$format" "$work/$package" || {
-		cat "$work/log" >&2
+		printf '%s\n' "$log" >&2
 		fail "the package manager refused $package, for the reason above"
 	}
 	echo "Installed: $(/usr/bin/onboarding-agent version)"

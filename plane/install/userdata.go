@@ -57,6 +57,8 @@ func UserData(host Host) ([]byte, error) {
 		cloudFile{"/etc/systemd/system/" + installUnit, "0644", installUnitFile},
 	)
 	document, err := marshal(cloudConfig{WriteFiles: files, RunCmd: []string{
+		// cloud-init syncs nothing, and does not write again what a power cut has emptied.
+		"sync " + configDir + "/* /etc/systemd/system/" + installUnit,
 		"systemctl daemon-reload",
 		// A baked image has the agent already.
 		"if [ -x /usr/bin/onboarding-agent ]; then unit=onboarding-agent.service; else unit=" + installUnit + "; fi",
