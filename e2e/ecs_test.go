@@ -96,3 +96,16 @@ func TestECSTaskJoinsAndLeavesNoEnrollment(t *testing.T) {
 	}
 	awaitEntryCount(c.Mesh, 0)
 }
+
+// Whoever may assume a task's role can run an agent that does not stop with the task.
+func TestECSTaskThatHasEndedLosesItsAdmission(t *testing.T) {
+	c := newECSMesh(t, "--cloud-recheck=1s", "--admission-grace=2s", "--lost-after=12s")
+	task := c.clouds.RunTask(cloudmock.Task{})
+	host := c.StartHost(c.taskOptions(task))
+	host.AwaitServing()
+	task.Update(func(task *cloudmock.Task) { task.Missing = true })
+	host.Await("to be told why", func(s lab.Status) bool {
+		return s.Link.Reason == "ADMISSION_ENDED" && strings.Contains(s.Verdict, "the task has ended")
+	})
+	awaitEntryCount(c.Mesh, 0)
+}

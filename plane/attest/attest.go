@@ -70,14 +70,23 @@ func New(ctx context.Context, config Config) (*Attestor, error) {
 // Verify checks that a proof is genuine, fresh, meant for this plane and from a
 // trusted source. Its errors are refusals.
 func (a *Attestor) Verify(ctx context.Context, planeName string, digest onboardingv1.Digest, evidence *onboardingv1.Evidence) (Attested, error) {
-	if size := proto.Size(evidence); size > maxEvidence {
+	return a.verify(ctx, proof{planeName: planeName, digest: digest, evidence: evidence, now: time.Now()})
+}
+
+// VerifyEnrolled is Verify for a host whose key is enrolled. Strangers cannot use up its share of a cloud's quota.
+func (a *Attestor) VerifyEnrolled(ctx context.Context, planeName string, digest onboardingv1.Digest, evidence *onboardingv1.Evidence) (Attested, error) {
+	return a.verify(ctx, proof{planeName: planeName, digest: digest, evidence: evidence, now: time.Now(), enrolled: true})
+}
+
+func (a *Attestor) verify(ctx context.Context, p proof) (Attested, error) {
+	if size := proto.Size(p.evidence); size > maxEvidence {
 		return Attested{}, tooLarge("the proof has %d bytes, and the limit is %d", size, maxEvidence)
 	}
 	for _, v := range a.verifiers {
-		if !v.takes(evidence) {
+		if !v.takes(p.evidence) {
 			continue
 		}
-		host, err := v.verify(ctx, proof{planeName, digest, evidence, time.Now()})
+		host, err := v.verify(ctx, p)
 		if err == nil && host.Kind == nil {
 			host.Kind = v.kind()
 		}
@@ -88,7 +97,7 @@ func (a *Attestor) Verify(ctx context.Context, planeName string, digest onboardi
 
 // LookUp confirms with the cloud's API that the host exists and runs, and adds
 // what the API says of it. A host that cannot be looked up is returned as it is.
-// Errors are refusals, and none of them proves that the host is gone.
+// Errors are refusals, and unless HasEnded says so, none proves that the host is gone.
 func (a *Attestor) LookUp(ctx context.Context, host Attested) (Attested, error) {
 	cloud, isCloud := a.verifierOf(host.Identity).(cloudVerifier)
 	if !isCloud || !cloud.setup().LooksUp {

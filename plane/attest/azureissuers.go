@@ -17,6 +17,8 @@ import (
 const (
 	intermediateLifetime = 24 * time.Hour
 	maxCertificate       = 16 << 10
+	// Real certificates name two places. A forged one must not use up the ration of fetches.
+	maxIssuerURLs = 3
 )
 
 // The only places from which a certificate may have its issuer fetched. China's signers are DigiCert's.
@@ -45,7 +47,7 @@ func newAzureIssuers(client *http.Client, mirror string) *azureIssuers {
 // of returns a certificate's issuer from the first of its places that answers, or nil if it names none that is allowed.
 func (i *azureIssuers) of(ctx context.Context, child *x509.Certificate) (*x509.Certificate, error) {
 	var failure error
-	for _, named := range child.IssuingCertificateURL {
+	for _, named := range child.IssuingCertificateURL[:min(len(child.IssuingCertificateURL), maxIssuerURLs)] {
 		match := issuerURLPattern.FindStringSubmatch(named)
 		if match == nil {
 			continue

@@ -58,8 +58,12 @@ func (e *ecsAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 		return Attested{}, onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNTRUSTED_SOURCE, "remove aws.lookUp from the plane's identity configuration",
 			"only the ECS API can confirm a task, and the plane is set not to ask it")
 	}
-	// The region is left out of the scope, since nothing vouches for it yet.
-	caller, err := e.aws.identifyCaller(ctx, e.aws.sts.of("ecs/"+claim.GetAccount()), region, p.digest, claim.GetCaller(), p.now)
+	// The region is left out of the scope, since nothing vouches for it yet. Anyone can make a claim, so running tasks have a queue of their own.
+	scope := "ecs/new/" + claim.GetAccount()
+	if p.enrolled {
+		scope = "ecs/enrolled/" + claim.GetAccount()
+	}
+	caller, err := e.aws.identifyCaller(ctx, e.aws.sts.of(scope), region, p.digest, claim.GetCaller(), p.now)
 	if err != nil {
 		return Attested{}, orUnavailable(err, "give the plane a route to STS in "+region.Name, "cannot have STS confirm the proof")
 	}

@@ -87,6 +87,9 @@ func describeTask(ctx context.Context, q *quota, api ecsAPI, id *registration.AW
 		return nil, notYet(fix, "ECS lists no cluster %s in %s", cluster, id.Region)
 	case err != nil:
 		return nil, err
+	case len(reply.Failures) > 0 && aws.ToString(reply.Failures[0].Reason) == "MISSING":
+		// ECS says this of a task that is too new, and of one that stopped an hour ago.
+		return nil, ended{notYet(fix, "ECS says that task %s is MISSING in cluster %s", taskID, cluster)}
 	case len(reply.Failures) > 0:
 		return nil, notYet(fix, "ECS says that task %s is %.60s in cluster %s", taskID, aws.ToString(reply.Failures[0].Reason), cluster)
 	case len(reply.Tasks) != 1:
@@ -98,7 +101,7 @@ func describeTask(ctx context.Context, q *quota, api ecsAPI, id *registration.AW
 		return nil, fmt.Errorf("the ECS API describes %s of %s", arn, aws.ToString(task.ClusterArn))
 	// The last status is no test: it is PENDING for as long as the application waits for the agent.
 	case aws.ToString(task.DesiredStatus) == "STOPPED":
-		return nil, onboardingv1.Refuse(onboardingv1.Refusal_REASON_PROOF_EXPIRED, "run a new task", "ECS is stopping task %s, or has stopped it", taskID)
+		return nil, ended{onboardingv1.Refuse(onboardingv1.Refusal_REASON_PROOF_EXPIRED, "run a new task", "ECS is stopping task %s, or has stopped it", taskID)}
 	}
 	return task, nil
 }

@@ -1,6 +1,7 @@
 package attest
 
 import (
+	"errors"
 	"strings"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -52,9 +53,24 @@ func notRunning(instance, state string) error {
 		"start the instance", "the cloud says that instance %s is %s", instance, state)
 }
 
+// ended is the refusal of a task that its cloud has stopped or does not list.
+type ended struct{ refusal error }
+
+func (e ended) Error() string { return e.refusal.Error() }
+func (e ended) Unwrap() error { return e.refusal }
+
+// HasEnded reports whether a look-up of a task that was once confirmed has found it gone for good.
+func HasEnded(err error) bool {
+	_, is := errors.AsType[ended](err)
+	return is
+}
+
 // orUnavailable passes a refusal through, and turns any other error into one
 // that says to try again.
 func orUnavailable(err error, fix, what string) error {
+	if HasEnded(err) {
+		return err
+	}
 	if refusal := onboardingv1.RefusalOf(err); refusal != nil {
 		return refusal
 	}

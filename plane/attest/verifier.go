@@ -36,4 +36,6 @@ type proof struct {
 	digest    onboardingv1.Digest
 	evidence  *onboardingv1.Evidence
 	now       time.Time
+	// enrolled says that the host has signed with a key that is enrolled.
+	enrolled bool
 }

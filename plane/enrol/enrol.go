@@ -8,6 +8,7 @@ import (
 	"crypto/ed25519"
 	"log/slog"
 	"net/netip"
+	"sync"
 
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,9 @@ type Enroller struct {
 	Events    events.EventRecorder
 	Metrics   *metrics.Metrics
 	Log       *slog.Logger
+
+	// dueRechecks holds the name of each enrollment whose first look-up after a link is still to come.
+	dueRechecks sync.Map
 }
 
 // Join is a host's request for a link. The host has signed the digest with the key.

@@ -2,17 +2,11 @@ package enrol
 
 import (
 	"context"
-	"fmt"
-	"math/rand/v2"
-	"time"
 
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/admit"
 	"mesh.internal/onboarding/plane/attest"
 	"mesh.internal/onboarding/plane/crd/onboarding"
@@ -22,9 +16,6 @@ import (
 
 // Earlier releases missed some changes to a VM, such as a new service account, and so admit hosts that they should not.
 // An upgrade must cut no traffic, so what would remove such a host waits in spec.corrected for as long as the host is registered.
-
-// firstRecheck spreads out the look-ups of a fleet that reconnects together.
-const firstRecheck = time.Minute
 
 // latest returns the newest facts in an enrollment.
 func latest(spec *onboarding.EnrollmentSpec) admit.Host {
@@ -36,6 +27,9 @@ func latest(spec *onboarding.EnrollmentSpec) admit.Host {
 
 // decide judges a host by its newest facts. One with corrections that wait may still stay by its old ones.
 func decide(policy func(admit.Host) admit.Decision, spec *onboarding.EnrollmentSpec, registered bool) admit.Decision {
+	if failure := spec.LookUpFailure; failure != nil && failure.Ended {
+		return admit.Decision{Reason: "ECS says that the task has ended", Fix: "run a new task"}
+	}
 	decision := policy(latest(spec))
 	if !decision.Admitted && spec.Corrected != nil && registered {
 		return policy(admit.Host{Identity: spec.Identity, Cloud: spec.Cloud})
@@ -99,52 +93,4 @@ func (e *Enroller) mustWait(ctx context.Context, enrollment *onboarding.Enrollme
 	}
 	rules, err := e.Admitter.Rules(ctx, group)
 	return err == nil && spares(rules.Decide, spec, now), err
-}
-
-// Recheck keeps a connected host's cloud facts fresh, at about an interval, until ctx ends. The hint is from its link's proof.
-func (e *Enroller) Recheck(ctx context.Context, name, hint string, interval time.Duration) {
-	for soon := true; ; {
-		pause := interval/2 + rand.N(interval) //nolint:gosec // Jitter.
-		if soon {
-			pause = rand.N(min(interval, firstRecheck)) //nolint:gosec // Jitter.
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-		// An answer that could not be stored, as when another write came first, must not wait for a whole interval.
-		soon = apierrors.IsConflict(e.recheck(ctx, name, hint))
-	}
-}
-
-// recheck looks a host up once. A failure of the cloud's API is no error: it changes no facts, and goes on record.
-func (e *Enroller) recheck(ctx context.Context, name, hint string) error {
-	enrollment := new(onboarding.Enrollment)
-	if err := e.Cluster.Get(ctx, client.ObjectKey{Namespace: e.Namespace, Name: name}, enrollment); err != nil {
-		return err
-	}
-	spec := &enrollment.Spec
-	known := latest(spec)
-	host, err := attest.Recall(&onboarding.EnrollmentSpec{Identity: known.Identity, Cloud: known.Cloud})
-	if err != nil || !e.Attestor.LooksUp(host.Identity) {
-		return err
-	}
-	host.Hint = hint
-	looked, err := e.Attestor.LookUp(ctx, host)
-	if err == nil {
-		_, err = e.learn(ctx, enrollment, looked, true)
-		return err
-	}
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	e.Metrics.FailedRechecks.WithLabelValues(string(host.Kind.Traits().Name)).Inc()
-	// A full queue says nothing about this host, and a whole fleet can meet one.
-	if spec.LookUpFailure != nil || onboardingv1.RefusalOf(err).GetRetryAfter() != nil {
-		return nil
-	}
-	e.Log.Warn("cannot look a host up again", "host", spec.Host, "error", err)
-	spec.LookUpFailure = &onboarding.LookUpFailure{Since: metav1.Now(), Message: fmt.Sprintf("%.700s", err.Error())}
-	return e.store(ctx, enrollment)
 }

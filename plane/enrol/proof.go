@@ -17,7 +17,11 @@ import (
 // byProof serves a host that a cloud or an issuer vouches for. The first key
 // that an identity presents is bound to it.
 func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollment, error) {
-	host, err := e.Attestor.Verify(ctx, join.PlaneName, join.Digest, join.Evidence)
+	verify := e.Attestor.Verify
+	if known, err := e.OfKey(ctx, join.Key, join.Group); err == nil && Barred(known) == nil {
+		verify = e.Attestor.VerifyEnrolled
+	}
+	host, err := verify(ctx, join.PlaneName, join.Digest, join.Evidence)
 	if err != nil {
 		return nil, err
 	}

@@ -85,6 +85,8 @@ type CorrectedFacts struct {
 type LookUpFailure struct {
 	Since   metav1.Time `json:"since"`
 	Message string      `json:"message"`
+	// ECS says that the task has stopped, or no longer lists it. That ends its admission, as no other failure does.
+	Ended bool `json:"ended,omitempty"`
 }
 
 // ProvenSidecar is the revision and the service account of the last sidecar that passed its trial on a host.

@@ -744,6 +744,10 @@ spec:
                 description: Set while the cloud's API cannot be asked about the host,
                   whose facts may then be out of date.
                 properties:
+                  ended:
+                    description: ECS says that the task has stopped, or no longer
+                      lists it. That ends its admission, as no other failure does.
+                    type: boolean
                   message:
                     type: string
                   since:
