@@ -40,15 +40,15 @@ func buildAgent(dir, version, libraries string, agents []string) error {
 
 // systemLayer holds what the agent and a sidecar expect of a host: accounts, directories, roots and the C library.
 func systemLayer(libraries string) (v1.Layer, error) {
-	passwd, group := "root:x:0:0::/:/sbin/nologin\n", "root:x:0:\n"
+	users, group := "root:x:0:0::/:/sbin/nologin\n", "root:x:0:\n"
 	for i, name := range []string{"istio-proxy", "onboarding-agent", "onboarding-probe"} {
-		passwd += fmt.Sprintf("%s:x:%d:%[2]d::/nonexistent:/sbin/nologin\n", name, 1337+i)
+		users += fmt.Sprintf("%s:x:%d:%[2]d::/nonexistent:/sbin/nologin\n", name, 1337+i)
 		group += fmt.Sprintf("%s:x:%d:\n", name, 1337+i)
 	}
 	// The sidecar's account depends on the container's capabilities.
 	anyAccount := &fstest.MapFile{Mode: fs.ModeDir | fs.ModeSticky}
 	files := fstest.MapFS{
-		rootsPath: {Data: publicRoots(), Mode: 0o644}, "etc/passwd": {Data: []byte(passwd), Mode: 0o644}, "etc/group": {Data: []byte(group), Mode: 0o644},
+		rootsPath: {Data: publicRoots(), Mode: 0o644}, "etc/passwd": {Data: []byte(users), Mode: 0o644}, "etc/group": {Data: []byte(group), Mode: 0o644},
 		"var/lib/onboarding-agent": {Mode: fs.ModeDir}, "tmp": anyAccount, "var/lib/istio/data": anyAccount, "var/log/istio": anyAccount,
 		// A scanner needs it to know whose packages these are.
 		"etc/os-release": {Data: []byte("ID=debian\nVERSION_ID=\"12\"\n"), Mode: 0o644},
