@@ -19,7 +19,9 @@ import (
 )
 
 // willingLeases keeps a replica in touch, and never elects it.
-type willingLeases struct{ coordinationclient.LeaseInterface }
+type willingLeases struct {
+	coordinationclient.LeaseInterface
+}
 
 func (l willingLeases) Leases(string) coordinationclient.LeaseInterface { return l }
 
