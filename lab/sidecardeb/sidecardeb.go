@@ -5,6 +5,7 @@ package sidecardeb
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -21,6 +22,8 @@ import (
 type Contents struct {
 	Version                           string
 	PilotAgent, Envoy, Template, Init string
+	// Architecture is what the package claims. The default is this machine's.
+	Architecture string
 }
 
 // Standard returns the lab's usual contents.
@@ -48,6 +51,7 @@ func Build(ctx context.Context, contents Contents) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	contents.Architecture = cmp.Or(contents.Architecture, runtime.GOARCH)
 	data, digest := fstest.MapFS{}, sha256.New()
 	for _, file := range []struct {
 		name, source string
@@ -65,10 +69,10 @@ func Build(ctx context.Context, contents Contents) (string, error) {
 		digest.Write(content)
 		data[file.name] = &fstest.MapFile{Data: content, Mode: file.mode}
 	}
-	dir := filepath.Join(checkout, ".lab", "sidecars", fmt.Sprintf("%s-%x", contents.Version, digest.Sum(nil)[:6]))
-	path := filepath.Join(dir, fmt.Sprintf("istio-sidecar_%s_%s.deb", contents.Version, runtime.GOARCH))
+	dir := filepath.Join(checkout, ".lab", "sidecars", fmt.Sprintf("%s-%s-%x", contents.Version, contents.Architecture, digest.Sum(nil)[:6]))
+	path := filepath.Join(dir, fmt.Sprintf("istio-sidecar_%s_%s.deb", contents.Version, contents.Architecture))
 	return path, programs.Once(ctx, dir, "packing the sidecar", func(draft string) error {
-		deb, err := pack(contents.Version, data)
+		deb, err := pack(contents.Version, contents.Architecture, data)
 		if err != nil {
 			return fmt.Errorf("cannot build the sidecar package: %w", err)
 		}
@@ -76,10 +80,10 @@ func Build(ctx context.Context, contents Contents) (string, error) {
 	})
 }
 
-func pack(version string, data fs.FS) ([]byte, error) {
+func pack(version, architecture string, data fs.FS) ([]byte, error) {
 	control, err := archive(fstest.MapFS{"control": {Mode: 0o644, Data: fmt.Appendf(nil,
 		"Package: istio-sidecar\nVersion: %s\nArchitecture: %s\nMaintainer: the onboarding lab\nDescription: Istio's sidecar, for tests\n",
-		version, runtime.GOARCH)}})
+		version, architecture)}})
 	if err != nil {
 		return nil, err
 	}
