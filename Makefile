@@ -26,8 +26,9 @@ tools/page/node_modules: tools/page/package-lock.json
 generate:
 	cd api && PATH="$$(go run ../lab/cmd/find -path buf protoc-gen-go protoc-gen-go-grpc):$$PATH" buf generate
 	$(call tool,controller-gen) object crd paths=./plane/crd/... output:crd:dir=$(CRDS)
+	go test -count=1 ./cmd/... ./e2e/compat -run '^TestReference' -update
 
-generated = find api plane/crd $(CRDS) -type f -exec sha256sum {} + | sort -k 2
+generated = find api plane/crd $(CRDS) docs/reference -type f -exec sha256sum {} + | sort -k 2
 
 check-generated:
 	@mkdir -p .lab && $(generated) > .lab/generated

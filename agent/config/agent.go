@@ -18,22 +18,33 @@ const agentKind = "AgentConfiguration"
 // Agent is Tetrate's AgentConfiguration, with our extensions: how this host
 // proves who it is and runs its sidecar.
 type Agent struct {
-	APIVersion string        `json:"apiVersion"`
-	Kind       string        `json:"kind"`
-	Host       Host          `json:"host"`
-	Sidecar    Sidecar       `json:"sidecar"`
-	Probe      Probe         `json:"probe"`
-	Inspection Inspection    `json:"inspection"`
-	Updates    Updates       `json:"updates,omitzero"`
-	Capture    Capture       `json:"capture,omitzero"`
-	DNS        DNS           `json:"dns"`
-	Entry      Entry         `json:"entry,omitzero"`
-	Settings   AgentSettings `json:"settings"`
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Host says how the host proves its identity. Set at most one of `auto`, `aws`, `gcp`, `azure`, `custom` and `none`. A join token wins
+	// over all of them.
+	Host    Host    `json:"host"`
+	Sidecar Sidecar `json:"sidecar"`
+	// Probe limits what the group's readiness probe may do on this host. Not in Tetrate's format.
+	Probe Probe `json:"probe"`
+	// Inspection controls what operators can read from the cluster. Not in Tetrate's format.
+	Inspection Inspection `json:"inspection"`
+	// Updates says whether an AgentRollout may replace the agent, and with which versions. Not in Tetrate's format.
+	Updates Updates `json:"updates,omitzero"`
+	// Capture holds the host's own settings for traffic capture in transparent mode. Its exclusions add to the group's. Not in Tetrate's
+	// format.
+	Capture Capture `json:"capture,omitzero"`
+	// DNS says whether and where to write the names of the mesh's services. Not in Tetrate's format.
+	DNS DNS `json:"dns"`
+	// Entry is what the host asks to have on its WorkloadEntry. Its group must allow each field. Not in Tetrate's format.
+	Entry    Entry         `json:"entry,omitzero"`
+	Settings AgentSettings `json:"settings"`
 }
 
 // Entry is what the host asks to have on its WorkloadEntry. Its group must allow each.
 type Entry struct {
-	Weight  Weight `json:"weight,omitempty"`
+	// Weight is the host's load balancing weight, from 1 to 10,000. It replaces the group's.
+	Weight Weight `json:"weight,omitempty"`
+	// DNSName is a DNS name that the WorkloadEntry has in place of the host's IP address.
 	DNSName string `json:"dnsName,omitempty"`
 }
 
@@ -42,18 +53,25 @@ type Weight uint32
 
 // Sidecar says how to run the sidecar.
 type Sidecar struct {
-	Istio      Istio  `json:"istio"`
-	Stdout     Output `json:"stdout"`
-	Stderr     Output `json:"stderr"`
+	// Istio holds what the host expects of Istio.
+	Istio Istio `json:"istio"`
+	// Stdout says where the sidecar's standard output goes.
+	Stdout Output `json:"stdout"`
+	// Stderr says where the sidecar's standard error goes.
+	Stderr Output `json:"stderr"`
+	// StatusPort is the port of pilot-agent, for health and metrics. Not in Tetrate's format.
 	StatusPort uint16 `json:"statusPort"`
-	AdminPort  uint16 `json:"adminPort"`
-	// SwapPort is the first of the status and admin ports of sidecars that start beside another.
+	// AdminPort is Envoy's admin port. Not in Tetrate's format.
+	AdminPort uint16 `json:"adminPort"`
+	// SwapPort is the first of six consecutive ports, which are the status and admin ports of sidecars that start beside a running one. Not
+	// in Tetrate's format.
 	SwapPort uint16 `json:"swapPort"`
-	// ApplicationGroup is the Unix group that may read a proxyless application's files.
+	// ApplicationGroup is the Unix group that may read the workload's private key, for a proxyless application or with `shareCertificate`. By
+	// default it is the sidecar's. Not in Tetrate's format.
 	ApplicationGroup string `json:"applicationGroup,omitempty"`
-	// ShareCertificate lets that group read the certificate and its key beside Envoy too.
+	// ShareCertificate lets `applicationGroup` read the workload's certificate and key on a host that runs Envoy. Not in Tetrate's format.
 	ShareCertificate bool `json:"shareCertificate,omitempty"`
-	// InstallRoot is where an installed istio-sidecar package is looked for.
+	// InstallRoot is the directory under which to look for an installed istio-sidecar package. Not in Tetrate's format.
 	InstallRoot string `json:"installRoot"`
 }
 
@@ -69,27 +87,34 @@ func (s Sidecar) SwapPorts() (ports []uint16) {
 
 // Istio holds the revision that the host expects. Empty means the group's.
 type Istio struct {
+	// Revision is the Istio revision that the host expects. Unlike with Tetrate, the group chooses the revision, and a mismatch is only a
+	// warning.
 	Revision string `json:"revision,omitempty"`
 }
 
 // Output is where one of the sidecar's streams goes.
 type Output struct {
+	// Filename is a log file. The default is the journal under systemd. A file is rotated at 20 MiB by copy and truncation, and three copies
+	// are kept. Under systemd its directory must belong to root, and one outside `/var/log` needs `ReadWritePaths` in the agent's unit.
 	Filename string `json:"filename"`
 }
 
 // Probe limits what a group's probe may do on this host.
 type Probe struct {
+	// AllowExec lets the group's probe run a command on this host.
 	AllowExec bool `json:"allowExec"`
 }
 
 // Inspection says whether operators may read the host's logs, Envoy's configuration and doctor's report from the cluster.
 type Inspection struct {
+	// Enabled lets operators read the host's logs, Envoy's configuration and the report of `doctor` from the cluster.
 	Enabled bool `json:"enabled"`
 }
 
 // Updates says whether an AgentRollout may replace the agent, and with which versions.
 type Updates struct {
-	// Enabled is nil if the owner has not chosen.
+	// Enabled lets an AgentRollout update this host. By default it is true if the host joined with an agent that has the updater, and false
+	// if it joined earlier.
 	Enabled *bool `json:"enabled,omitempty"`
 	// MinimumVersion takes the place of the version that the host first installed, as the lowest that it accepts.
 	MinimumVersion string `json:"minimumVersion,omitempty"`
@@ -97,17 +122,22 @@ type Updates struct {
 
 // Capture holds the host's own settings for transparent capture.
 type Capture struct {
-	ExcludeInboundPorts   []uint16       `json:"excludeInboundPorts,omitempty"`
-	ExcludeOutboundPorts  []uint16       `json:"excludeOutboundPorts,omitempty"`
+	// ExcludeInboundPorts are ports of this host whose incoming connections bypass the sidecar.
+	ExcludeInboundPorts []uint16 `json:"excludeInboundPorts,omitempty"`
+	// ExcludeOutboundPorts are destination ports whose outgoing connections bypass the sidecar.
+	ExcludeOutboundPorts []uint16 `json:"excludeOutboundPorts,omitempty"`
+	// ExcludeOutboundRanges are destinations whose outgoing connections bypass the sidecar.
 	ExcludeOutboundRanges []netip.Prefix `json:"excludeOutboundRanges,omitempty"`
-	ExcludeInterfaces     []string       `json:"excludeInterfaces,omitempty"`
-	// ExcludeUsers holds account names or user ids.
+	// ExcludeInterfaces are network interfaces whose traffic bypasses the sidecar. A final `+` matches any ending.
+	ExcludeInterfaces []string `json:"excludeInterfaces,omitempty"`
+	// ExcludeUsers are accounts, by name or user id, whose outgoing connections bypass the sidecar.
 	ExcludeUsers []string `json:"excludeUsers,omitempty"`
-	// IncludeUsers, if it names any, are the only accounts whose outbound calls are captured.
+	// IncludeUsers are the only accounts whose outgoing connections are captured. By default every account's are. A name must be in
+	// `/etc/passwd`; for an LDAP account, give its user id.
 	IncludeUsers []string `json:"includeUsers,omitempty"`
-	// AdminUsers may dial Envoy's admin port, beside root and the sidecar.
+	// AdminUsers are accounts that may connect to Envoy's admin port, besides root and the sidecar's.
 	AdminUsers []string `json:"adminUsers,omitempty"`
-	// FailOpen removes every rule at a stop and at an eviction.
+	// FailOpen removes every firewall rule when the agent stops or the host is evicted, so that protected ports then accept plaintext.
 	FailOpen bool `json:"failOpen,omitempty"`
 }
 
@@ -122,19 +152,23 @@ func (c Capture) Rules() capture.Settings {
 
 // DNS says whether and where to keep the mesh's names.
 type DNS struct {
-	Enabled   bool   `json:"enabled"`
+	// Enabled has the agent keep the mesh's names in the hosts file.
+	Enabled bool `json:"enabled"`
+	// HostsFile is the absolute path of the hosts file.
 	HostsFile string `json:"hostsFile"`
-	// ExtraDomains are domains, beside the cluster's, whose names belong to the mesh.
+	// ExtraDomains are domains, besides the cluster's, whose ServiceEntry hosts go into the hosts file.
 	ExtraDomains []string `json:"extraDomains,omitempty"`
 }
 
 // AgentSettings holds the limits on plugin runs.
 type AgentSettings struct {
+	// Connection applies to plugin runs only, despite the name that Tetrate gave it.
 	Connection Connection `json:"connection"`
 }
 
 // Connection governs plugin runs, despite the name that Tetrate gave it.
 type Connection struct {
+	// Timeout is the longest that one run of a plugin may take.
 	Timeout     Duration    `json:"timeout"`
 	RetryPolicy RetryPolicy `json:"retryPolicy"`
 }
@@ -146,8 +180,10 @@ type RetryPolicy struct {
 
 // Backoff bounds the waits between runs.
 type Backoff struct {
+	// InitialInterval is the wait after the first failure.
 	InitialInterval Duration `json:"initialInterval"`
-	MaxInterval     Duration `json:"maxInterval"`
+	// MaxInterval is the longest wait between two runs.
+	MaxInterval Duration `json:"maxInterval"`
 }
 
 // Linux allows 15 bytes. A final + stands for any ending, as in iptables.

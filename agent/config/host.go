@@ -10,16 +10,23 @@ import (
 
 // Host says what vouches for the host. Exactly one of its pointers is set.
 type Host struct {
-	Auto   *struct{} `json:"auto,omitempty"`
-	AWS    *AWS      `json:"aws,omitempty"`
-	GCP    *Cloud    `json:"gcp,omitempty"`
-	Azure  *Cloud    `json:"azure,omitempty"`
-	Custom *Custom   `json:"custom,omitempty"`
-	// None asks no metadata service: the host joins by token.
+	// Auto detects AWS, Google Cloud or Azure from the machine's DMI data. It is the default. Tetrate's detects only AWS.
+	Auto *struct{} `json:"auto,omitempty"`
+	// AWS uses the host's AWS identity.
+	AWS *AWS `json:"aws,omitempty"`
+	// GCP uses the identity of a Compute Engine instance. Not in Tetrate's format.
+	GCP *Cloud `json:"gcp,omitempty"`
+	// Azure uses the identity of an Azure virtual machine. Not in Tetrate's format.
+	Azure *Cloud `json:"azure,omitempty"`
+	// Custom is for a host outside the clouds, which gets an OIDC token from a file or a plugin.
+	Custom *Custom `json:"custom,omitempty"`
+	// None contacts no metadata service, so the host joins by token. Not in Tetrate's format.
 	None *struct{} `json:"none,omitempty"`
-	// Locality is region/zone/subzone, or a leading part of that.
+	// Locality is the host's region/zone/subzone, or a leading part of that. It is used if neither the group nor the cloud's API gives one.
+	// Not in Tetrate's format.
 	Locality string `json:"locality,omitempty"`
-	// Notices says what to do about the cloud's termination notices: `drain`, which is the default, `approve` or `ignore`. Not in Tetrate's format.
+	// Notices says what to do about the cloud's termination notices: `drain`, which is the default, `approve` or `ignore`. Not in Tetrate's
+	// format.
 	Notices Notices `json:"notices,omitempty"`
 }
 
@@ -35,36 +42,42 @@ const (
 
 // AWS is an EC2 instance.
 type AWS struct {
+	// EC2 says that the host is an EC2 instance. It has no fields.
 	EC2 struct{} `json:"ec2"`
-	// WarmPool keeps the instance out until Auto Scaling has said whether it is to serve. Not in Tetrate's format.
+	// WarmPool keeps the instance out of the mesh until Auto Scaling has said whether it is to serve. Not in Tetrate's format.
 	WarmPool bool `json:"warmPool,omitempty"`
-	// Endpoint is the URL of the metadata service. Empty means the usual one.
+	// Endpoint is the URL of the metadata service, if not the usual one. Not in Tetrate's format.
 	Endpoint string `json:"endpoint,omitempty"`
 }
 
 // Cloud is a VM on GCP or Azure.
 type Cloud struct {
-	// Endpoint is the URL of the metadata service. Empty means the usual one.
+	// Endpoint is the URL of the metadata service, if not the usual one.
 	Endpoint string `json:"endpoint,omitempty"`
 }
 
 // Custom is a host outside the clouds.
 type Custom struct {
-	// Credentials is empty on a host that joins by token and only sets HostInfo.
+	// Credentials are the sources of OIDC tokens, each a plugin or a file. Unlike in Tetrate's format, a host that joins by token and sets
+	// `hostinfo` may leave it out.
 	Credentials []Credential `json:"credential,omitempty"`
-	HostInfo    HostInfo     `json:"hostinfo"`
-	// Audience is what credential plugins are asked for. Empty means the plane's name.
+	// HostInfo is the source of the host's addresses: `basic`, which is the default, or `plugin`.
+	HostInfo HostInfo `json:"hostinfo"`
+	// Audience is the audience that credential plugins are asked for. By default it is the plane's name. Not in Tetrate's format.
 	Audience string `json:"audience,omitempty"`
 }
 
 // Credential is a source of JWTs. Exactly one field is set.
 type Credential struct {
+	// Plugin is a program that prints a token. It runs as Tetrate's plugins do, but must return this project's credential body.
 	Plugin *Plugin `json:"plugin,omitempty"`
-	File   string  `json:"file,omitempty"`
+	// File is the absolute path of a file that holds a token. Not in Tetrate's format.
+	File string `json:"file,omitempty"`
 }
 
 // HostInfo is the source of the host's addresses. Exactly one field is set.
 type HostInfo struct {
+	// Plugin is a program that prints the host's addresses, by Tetrate's plugin protocol.
 	Plugin *Plugin `json:"plugin,omitempty"`
 	Basic  *Basic  `json:"basic,omitempty"`
 }
@@ -76,21 +89,30 @@ type Basic struct {
 
 // InterfaceFilter chooses interfaces by name.
 type InterfaceFilter struct {
+	// Include are patterns, one of which an interface's name must match. By default any interface counts, except, unlike with Tetrate, a
+	// bridge with no default route.
 	Include []*regexp.Regexp `json:"include,omitempty"`
+	// Exclude are patterns that an interface's name must not match.
 	Exclude []*regexp.Regexp `json:"exclude,omitempty"`
 }
 
 // Plugin is a program that speaks Tetrate's plugin protocol.
 type Plugin struct {
-	Name string     `json:"name"`
-	Path string     `json:"path"`
-	Args []string   `json:"args,omitempty"`
-	Env  []Variable `json:"env,omitempty"`
+	// Name is the plugin's name, which is required.
+	Name string `json:"name"`
+	// Path is the program to run. By default it is `onboarding-agent-NAME-plugin`.
+	Path string `json:"path"`
+	// Args are the program's arguments.
+	Args []string `json:"args,omitempty"`
+	// Env are environment variables for the program.
+	Env []Variable `json:"env,omitempty"`
 }
 
 // Variable is part of a plugin's environment.
 type Variable struct {
-	Name  string `json:"name"`
+	// Name is the variable's name.
+	Name string `json:"name"`
+	// Value is the variable's value.
 	Value Secret `json:"value,omitempty"`
 }
 

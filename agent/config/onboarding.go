@@ -21,18 +21,24 @@ const (
 
 // Onboarding is Tetrate's OnboardingConfiguration: which group to join, and where.
 type Onboarding struct {
-	APIVersion string             `json:"apiVersion"`
-	Kind       string             `json:"kind"`
-	Endpoint   Endpoint           `json:"onboardingEndpoint"`
-	Group      Group              `json:"workloadGroup"`
-	Workload   Workload           `json:"workload,omitzero"`
-	Settings   OnboardingSettings `json:"settings"`
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Endpoint is where the plane is. By default it comes from the join token; Tetrate requires it.
+	Endpoint Endpoint `json:"onboardingEndpoint"`
+	// Group is the WorkloadGroup to join. By default it comes from the join token; Tetrate requires it. A host stays in its group until it
+	// runs `leave`.
+	Group    Group              `json:"workloadGroup"`
+	Workload Workload           `json:"workload,omitzero"`
+	Settings OnboardingSettings `json:"settings"`
 }
 
 // Endpoint is where the plane is.
 type Endpoint struct {
-	Host     string            `json:"host"`
-	Port     uint16            `json:"port"`
+	// Host is the plane's DNS name or IP address. `host:port` works too.
+	Host string `json:"host"`
+	// Port is the plane's port. By default it is the join token's, or else 15443.
+	Port uint16 `json:"port"`
+	// Security says how the connection to the plane is protected. Set `tls`, which is the default, or `none`.
 	Security TransportSecurity `json:"transportSecurity"`
 }
 
@@ -41,31 +47,40 @@ func (e Endpoint) Address() string { return net.JoinHostPort(e.Host, strconv.Ito
 
 // TransportSecurity has exactly one field set.
 type TransportSecurity struct {
-	TLS  *TLS      `json:"tls,omitempty"`
+	TLS *TLS `json:"tls,omitempty"`
+	// None turns TLS off. Anyone on the network path can then steal the join token and choose the sidecar that the host runs.
 	None *struct{} `json:"none,omitempty"`
 }
 
 // TLS says how to verify the plane.
 type TLS struct {
-	SNI                string `json:"sni"`
-	InsecureSkipVerify bool   `json:"insecureSkipVerify"`
+	// SNI is the name to send and to verify in the plane's certificate. By default it is the host.
+	SNI string `json:"sni"`
+	// InsecureSkipVerify accepts any certificate. Anyone on the network path can then steal the join token and choose the sidecar that the
+	// host runs.
+	InsecureSkipVerify bool `json:"insecureSkipVerify"`
 }
 
 // Group names a WorkloadGroup.
 type Group struct {
+	// Namespace is the namespace of the WorkloadGroup.
 	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
+	// Name is the name of the WorkloadGroup.
+	Name string `json:"name"`
 }
 
 func (g Group) String() string { return g.Namespace + "/" + g.Name }
 
 // Workload is what the host adds to its group's template.
 type Workload struct {
+	// Labels are up to 64 labels for the host's WorkloadEntry. The group's labels win. Unlike Tetrate, the plane refuses the keys of Istio
+	// and Kubernetes.
 	Labels map[string]string `json:"labels,omitempty"`
 }
 
 // OnboardingSettings says how the mesh reaches the host.
 type OnboardingSettings struct {
+	// ConnectedOver is `VPC`, the default, to register the host's private address, or `INTERNET` to register its public one.
 	ConnectedOver Network `json:"connectedOver"`
 }
 

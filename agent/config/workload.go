@@ -29,19 +29,26 @@ const (
 type WorkloadConfig struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
-	// Group is not needed beside a token.
-	Group Group    `json:"workloadGroup,omitzero"`
+	// Group is the WorkloadGroup to join. By default it comes from the workload's token. With no token, the plane is that of the host's other
+	// workloads, or of its OnboardingConfiguration, which must name no group.
+	Group Group `json:"workloadGroup,omitzero"`
+	// Units are 1 to 16 systemd services that run in the workload's network. A unit belongs to one workload only.
 	Units []string `json:"units"`
-	// HostPorts gives the host's port for some of the group's ports, by their names.
+	// HostPorts gives the host's port for up to 64 ports of the group, by their names. By default each keeps its number.
 	HostPorts map[string]uint16 `json:"hostPorts,omitempty"`
-	// LoopbackPorts are the TCP ports of the host's 127.0.0.1 that the workload finds on its own.
+	// LoopbackPorts are up to 64 TCP ports of the host's 127.0.0.1 that the workload can reach on its own 127.0.0.1.
 	LoopbackPorts []uint16 `json:"loopbackPorts,omitempty"`
-	AllowMetadata bool     `json:"allowMetadata,omitempty"`
-	// Labels add to the host's. The rest stand in for the AgentConfiguration's, which would give one workload's key to another.
-	Labels           map[string]string `json:"labels,omitempty"`
-	Entry            Entry             `json:"entry,omitzero"`
-	ApplicationGroup string            `json:"applicationGroup,omitempty"`
-	ShareCertificate bool              `json:"shareCertificate,omitempty"`
+	// AllowMetadata lets the workload reach the cloud's metadata service, and so get the host's cloud credentials and its proof of identity.
+	AllowMetadata bool `json:"allowMetadata,omitempty"`
+	// Labels are labels for the workload's WorkloadEntry. They win over the host's.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Entry is as in the AgentConfiguration, whose own value does not apply to a workload.
+	Entry Entry `json:"entry,omitzero"`
+	// ApplicationGroup is the Unix group that may read this workload's private key. The AgentConfiguration's does not apply, since each
+	// workload needs a group of its own.
+	ApplicationGroup string `json:"applicationGroup,omitempty"`
+	// ShareCertificate lets that group read the certificate and key in `/var/lib/onboarding-agent/workloads/NAME/app/`.
+	ShareCertificate bool `json:"shareCertificate,omitempty"`
 }
 
 var (

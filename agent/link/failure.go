@@ -19,10 +19,12 @@ type Reason string
 
 // The failures that the host finds for itself.
 const (
-	Unreachable    Reason = "UNREACHABLE"
+	// Unreachable means that the plane does not answer. Check DNS, any HTTP proxy, and the firewalls on the way.
+	Unreachable Reason = "UNREACHABLE"
+	// UntrustedPlane means that the host cannot verify the plane's TLS certificate.
 	UntrustedPlane Reason = "UNTRUSTED_PLANE"
 	ClockSkew      Reason = "CLOCK_SKEW"
-	// NoProof means that the host's cloud or plugin gave it no proof to send.
+	// NoProof means that the host's cloud or plugin gave it no identity document or token to send.
 	NoProof Reason = "NO_PROOF"
 	// TooLarge means that a message was over the limit of the side that received it.
 	TooLarge Reason = "MESSAGE_TOO_LARGE"

@@ -60,12 +60,12 @@ func write(w io.Writer, host *control.Status) {
 	plain := func(name, kind, help string, value func(control.Status) float64) {
 		family(name, kind, help, func(s control.Status, add func(float64, ...string)) { add(value(s)) })
 	}
-	family("info", "gauge", "What the host runs.", func(s control.Status, add func(float64, ...string)) {
+	family("info", "gauge", "Always 1. The labels give the versions and the mode.", func(s control.Status, add func(float64, ...string)) {
 		add(1, "version="+quote(s.AgentVersion), "sidecar_version="+quote(s.Sidecar.Version), "mode="+quote(s.Sidecar.Mode))
 	})
 	plain("serving", "gauge", "Whether the host gets traffic.", func(s control.Status) float64 { return bit(s.Serving) })
-	plain("link_up", "gauge", "Whether the link to the plane is up.", func(s control.Status) float64 { return bit(s.Link.Connected) })
-	plain("link_failures_total", "counter", "Links that ended or could not be made.", func(s control.Status) float64 { return float64(s.Link.Failures) })
+	plain("link_up", "gauge", "Whether the agent is connected to the plane.", func(s control.Status) float64 { return bit(s.Link.Connected) })
+	plain("link_failures_total", "counter", "Connections to the plane that ended or could not be made.", func(s control.Status) float64 { return float64(s.Link.Failures) })
 	plain("clock_skew_seconds", "gauge", "How far the host's clock is ahead of the plane's.", func(s control.Status) float64 { return s.Link.ClockSkewSeconds })
 	plain("sidecar_ready", "gauge", "Whether the sidecar can carry traffic.", func(s control.Status) float64 { return bit(s.SidecarReady) })
 	plain("sidecar_crashes_total", "counter", "Unplanned exits of the sidecar.", func(s control.Status) float64 { return float64(s.Sidecar.Crashes) })
@@ -79,7 +79,7 @@ func write(w io.Writer, host *control.Status) {
 	metrics.Read(heap)
 	fmt.Fprintln(w, declare("heap_live_bytes", "gauge", "Heap that the last garbage collection kept."), heap[0].Value.Uint64())
 	fmt.Fprintln(w, declare("goroutines", "gauge", "Goroutines that exist."), runtime.NumGoroutine())
-	family("check_broken", "gauge", "Whether a step of doctor is broken.", func(s control.Status, add func(float64, ...string)) {
+	family("check_broken", "gauge", "Whether each check of the doctor command fails.", func(s control.Status, add func(float64, ...string)) {
 		for _, result := range s.Checks {
 			add(bit(result.State == check.Broken), "check="+quote(string(result.Name)))
 		}

@@ -17,7 +17,7 @@ import (
 )
 
 func holderFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("holder", "admin", "whose cordon it is; each `name` has its own")
+	return cmd.Flags().String("holder", "admin", "`name` of the cordon; uncordon lifts only the one of the same name")
 }
 
 // giveCordon has the daemon obey an order, or with none running stores it for the next.

@@ -25,8 +25,8 @@ type tokenFlags struct {
 func (t *tokenFlags) addTo(cmd *cobra.Command, cluster *clusterFlags) {
 	cluster.addNamespace(cmd)
 	cmd.ValidArgsFunction = onlyFirst(cluster.completeNames(groupNames))
-	durationFlag(cmd, &t.TTL, "ttl", time.Hour, "time for which the token can enrol hosts, such as 15m or 30d")
-	cmd.Flags().Int32Var(&t.Uses, "uses", 1, "`number` of hosts that it can enrol")
+	durationFlag(cmd, &t.TTL, "ttl", time.Hour, "time for which the token can enroll hosts, such as 15m or 30d")
+	cmd.Flags().Int32Var(&t.Uses, "uses", 1, "`number` of hosts that can join with it")
 	cmd.Flags().BoolVar(&t.Ephemeral, "ephemeral", false, "forget each host soon after it goes, as suits an autoscaling group")
 	cmd.Flags().StringSliceVar(&t.ranges, "allow-range", nil, "`CIDR` from which a host must connect, as the plane sees it")
 }

@@ -28,11 +28,11 @@ func newPolicyCommand() *cobra.Command {
 		Example: "  onboarding-plane policy check -f manifests/ --identity host.yaml --group shop/ledger",
 	}
 	f := checkCommand.Flags()
-	f.StringArrayVarP(&q.files, "filename", "f", nil, "manifest `file` or directory, or - for standard input")
-	f.StringVar(&q.identity, "identity", "", "`file` that holds a registration's spec.identity")
+	f.StringArrayVarP(&q.files, "filename", "f", nil, "manifest `file`, directory of .yaml, .yml and .json files, or - for standard input")
+	f.StringVar(&q.identity, "identity", "", "`file` with a WorkloadAutoRegistration, an Enrollment, or the fields of spec.identity")
 	f.StringVar(&q.group, "group", "", "`NAMESPACE/NAME` of the group")
-	f.StringVarP(&q.Namespace, "namespace", "n", "", "`namespace` of objects that name none")
-	f.StringVar(&q.ClusterName, "cluster-name", "", "the plane's `key` in connectedClusters")
+	f.StringVarP(&q.Namespace, "namespace", "n", "", "`namespace` of objects that name none; by default the group's if it is one of them, else default")
+	f.StringVar(&q.ClusterName, "cluster-name", "", "the plane's `key` in connectedClusters; without it any listed cluster counts")
 	format := outputFlags(checkCommand)
 	checkCommand.RunE = func(cmd *cobra.Command, more []string) error {
 		// A shell's -f *.yaml leaves all but the first as arguments.

@@ -91,7 +91,7 @@ func (s *serveFlags) addTo(cmd *cobra.Command) {
 
 	f.StringVar(&s.TLS.CertFile, "tls-cert", "", "PEM certificate `file` to serve in place of one from the plane's own CA")
 	f.StringVar(&s.TLS.KeyFile, "tls-key", "", "PEM key `file` of --tls-cert")
-	f.BoolVar(&s.TLS.Plaintext, "plaintext", false, "serve without TLS, behind a gateway that ends it")
+	f.BoolVar(&s.TLS.Plaintext, "plaintext", false, "serve without TLS, behind a gateway that terminates it")
 	f.StringVar(&s.TLS.TrustBundleFile, "trust-bundle", "", "PEM `file` of the roots by which hosts verify the advertised endpoint")
 	f.StringVar(&s.identityFile, "identity-config", "", "`file` that lists the cloud accounts and OIDC issuers to trust")
 
@@ -111,13 +111,13 @@ func (s *serveFlags) addTo(cmd *cobra.Command) {
 	f.StringVar(&s.Sidecars.Dir, "sidecar-dir", "", "`directory` of istio-sidecar .deb files to offer")
 	f.StringVar(&s.Sidecars.CacheDir, "sidecar-cache", "", "`directory` for fetched sidecars; by default a temporary one")
 
-	durationFlag(cmd, &s.Boot.PropagationDelay, "propagation-delay", 10*time.Second, "time that a withdrawal takes to reach every caller")
-	durationFlag(cmd, &s.Timing.LostAfter, "lost-after", 30*time.Second, "silence within which a host is withdrawn")
-	durationFlag(cmd, &s.Timing.RemoveAfter, "remove-after", 5*time.Minute, "silence after which a host's registration is removed")
+	durationFlag(cmd, &s.Boot.PropagationDelay, "propagation-delay", 10*time.Second, "time to allow for callers to learn that a host is out of rotation")
+	durationFlag(cmd, &s.Timing.LostAfter, "lost-after", 30*time.Second, "longest time that a host keeps its traffic after its heartbeats stop")
+	durationFlag(cmd, &s.Timing.RemoveAfter, "remove-after", 5*time.Minute, "time without heartbeats after which a host's registration is removed")
 	durationFlag(cmd, &s.Timing.Grace, "admission-grace", 5*time.Minute, "time for which a host stays once policy no longer admits it")
-	durationFlag(cmd, &s.Timing.BrakeLimit, "brake-limit", time.Hour, "longest time for which the brake holds a host")
+	durationFlag(cmd, &s.Timing.BrakeLimit, "brake-limit", time.Hour, "longest time that hosts stay in rotation when most of a group disconnects at once")
 	f.StringSliceVar(&s.scrapeRanges, "scrape-ranges", nil, "`CIDRs` whose hosts are listed for Prometheus, or none; by default all")
-	f.StringSliceVar(&s.askRanges, "ask-sidecars", nil, "`CIDRs` in which the plane may ask the sidecar of a silent host, or none; by default all")
+	f.StringSliceVar(&s.askRanges, "ask-sidecars", nil, "`CIDRs` in which the plane may check a disconnected host's sidecar, or none; by default all")
 	durationFlag(cmd, &s.MeshTokenTTL, "mesh-token-ttl", time.Hour, "lifetime of the tokens with which sidecars ask for a certificate")
 	durationFlag(cmd, &s.CloudRecheck, "cloud-recheck", time.Hour, "mean time between look-ups of a connected cloud host")
 	durationFlag(cmd, &s.Retention.AttestedHosts, "keep-attested-hosts", 30*day, "time to keep the enrollment of an absent cloud or OIDC host; 0 is for ever")

@@ -11,7 +11,11 @@ import (
 )
 
 func TestPromisedReasonCodes(t *testing.T) {
-	var lines []string
+	promised.List{File: "reason-codes.txt", Promise: "reason codes keep working"}.Check(t, reasonCodes(t), *update)
+}
+
+// reasonCodes returns lines such as "plane event HostLost".
+func reasonCodes(t *testing.T) (lines []string) {
 	for _, name := range onboardingv1.Refusal_Reason_name {
 		lines = append(lines, "refusal "+name)
 	}
@@ -44,7 +48,7 @@ func TestPromisedReasonCodes(t *testing.T) {
 			}
 		})
 	}
-	promised.List{File: "reason-codes.txt", Promise: "reason codes keep working"}.Check(t, lines, *update)
+	return lines
 }
 
 // eventFields returns those of a literal of kube.Event, or of a list of them.

@@ -19,6 +19,7 @@ import (
 
 // schema is what a CRD's schema and the chart's have in common.
 type schema struct {
+	Description          string
 	Type                 types
 	IntOrString          bool `json:"x-kubernetes-int-or-string"`
 	Enum                 []json.RawMessage
@@ -99,6 +100,7 @@ func TestPromisedChartValues(t *testing.T) {
 type definition struct {
 	Metadata struct{ Name string }
 	Spec     struct {
+		Group string
 		Scope string
 		Names struct {
 			Kind       string

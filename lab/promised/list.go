@@ -15,7 +15,7 @@ import (
 )
 
 // UpdateUsage describes the -update flag of a test that calls Check.
-const UpdateUsage = "add new names to the lists in testdata/promised"
+const UpdateUsage = "add new names to the lists in testdata/promised, and rewrite docs/reference"
 
 // List is one file of names.
 type List struct {

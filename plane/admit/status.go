@@ -97,11 +97,14 @@ func (o Options) policyStatus(p *policy.OnboardingPolicy, groups []*networkingv1
 	effective := metav1.Condition{Type: policy.ConditionEffective, Status: metav1.ConditionFalse, ObservedGeneration: p.Generation}
 	switch findings := o.reviewPolicy(p.Spec); {
 	case len(findings) > 0:
+		// IdleRules means that some parts of the policy can admit nobody: an untrusted cloud or issuer, a field that needs a cloud API that is off, or a malformed label.
 		effective.Reason, effective.Message = "IdleRules", Summary(findings)
 	case status.SelectedGroups == 0:
+		// NoGroupSelected means that no WorkloadGroup in the policy's namespace has the labels that it selects.
 		effective.Reason = "NoGroupSelected"
 		effective.Message = "no WorkloadGroup of this namespace is selected; selectors read a group's metadata.labels, not the labels under its spec"
 	default:
+		// InEffect means that the policy selects a group, and each of its matchers can admit a host.
 		effective.Status, effective.Reason = metav1.ConditionTrue, "InEffect"
 	}
 	meta.SetStatusCondition(&status.Conditions, effective)

@@ -34,11 +34,11 @@ var (
 
 // AWSConfig says which AWS accounts to trust and how to reach them.
 type AWSConfig struct {
+	// Accounts are the trusted accounts. An item may be just an account id.
 	Accounts []AWSAccount `yaml:"accounts,omitempty"`
-	// LookUp, unless false, has each instance confirmed by the EC2 API.
+	// LookUp has the plane confirm each host with AWS's API. It is on unless set to false.
 	LookUp *bool `yaml:"lookUp,omitempty"`
-	// DocumentOnly accepts the identity document without STS's word that the
-	// proof is fresh, for a plane with no route to STS.
+	// DocumentOnly accepts the instance identity document without asking STS whether the request is fresh, for a plane with no route to STS.
 	DocumentOnly bool `yaml:"documentOnly,omitempty"`
 	// Certificates maps regions to PEM certificates, beside or in place of the built-in ones.
 	Certificates map[string]string `yaml:"certificates,omitempty"`
@@ -47,19 +47,25 @@ type AWSConfig struct {
 
 // AWSEndpoints replaces AWS's own URLs. In each, {region} stands for the region that is called.
 type AWSEndpoints struct {
+	// STS is the URL of STS.
 	STS string `yaml:"sts,omitempty"`
+	// EC2 is the URL of the EC2 API.
 	EC2 string `yaml:"ec2,omitempty"`
+	// ECS is the URL of the ECS API.
 	ECS string `yaml:"ecs,omitempty"`
+	// IAM is the URL of IAM.
 	IAM string `yaml:"iam,omitempty"`
 }
 
 // AWSAccount is a trusted account.
 type AWSAccount struct {
+	// ID is the account's twelve digits, in quotes.
 	ID string `yaml:"id"`
-	// Partition is aws if empty.
+	// Partition is the account's partition. By default it is `aws`.
 	Partition string `yaml:"partition,omitempty"`
-	// RoleARN is a role to assume for look-ups, with ExternalID if the role asks for one.
-	RoleARN    string `yaml:"roleArn,omitempty"`
+	// RoleARN is a role that the plane assumes for its API calls in this account.
+	RoleARN string `yaml:"roleArn,omitempty"`
+	// ExternalID is the external id that the role requires, if any.
 	ExternalID string `yaml:"externalId,omitempty"`
 	// CredentialsFile is a shared credentials file whose default profile
 	// replaces the SDK's default credentials.

@@ -63,8 +63,9 @@ func (c AzureCloud) Validate() error {
 
 // AzureConfig says which Azure subscriptions to trust and how to reach them.
 type AzureConfig struct {
+	// Subscriptions are the trusted subscriptions.
 	Subscriptions []AzureSubscription `yaml:"subscriptions,omitempty"`
-	// LookUp, unless false, has each VM confirmed by Azure Resource Manager.
+	// LookUp has the plane confirm each VM with Azure Resource Manager. It is on unless set to false.
 	LookUp *bool `yaml:"lookUp,omitempty"`
 	// Roots are PEM certificates that replace the system's as the signers' roots.
 	Roots string `yaml:"roots,omitempty"`
@@ -75,7 +76,9 @@ type AzureConfig struct {
 
 // AzureEndpoints replaces Azure's own URLs.
 type AzureEndpoints struct {
-	Login           string `yaml:"login,omitempty"`
+	// Login is the URL of Microsoft Entra ID.
+	Login string `yaml:"login,omitempty"`
+	// ResourceManager is the URL of Azure Resource Manager.
 	ResourceManager string `yaml:"resourceManager,omitempty"`
 	// Certificates stands in for Microsoft's and DigiCert's servers as the source of intermediates.
 	Certificates string `yaml:"certificates,omitempty"`
@@ -83,12 +86,15 @@ type AzureEndpoints struct {
 
 // AzureSubscription is a trusted subscription.
 type AzureSubscription struct {
+	// ID is the subscription id.
 	ID string `yaml:"id"`
-	// Cloud is AzurePublic if empty.
-	Cloud    AzureCloud `yaml:"cloud,omitempty"`
-	TenantID string     `yaml:"tenantId,omitempty"`
-	// ClientID and ClientSecretFile replace the SDK's default credential.
-	ClientID         string `yaml:"clientId,omitempty"`
+	// Cloud is the Azure cloud that has the subscription. By default it is `AzurePublic`.
+	Cloud AzureCloud `yaml:"cloud,omitempty"`
+	// TenantID is the tenant at which the plane signs in for this subscription.
+	TenantID string `yaml:"tenantId,omitempty"`
+	// ClientID is an application whose secret replaces the SDK's default credential.
+	ClientID string `yaml:"clientId,omitempty"`
+	// ClientSecretFile is the file that holds that application's secret.
 	ClientSecretFile string `yaml:"clientSecretFile,omitempty"`
 }
 

@@ -19,12 +19,16 @@ import (
 
 // Config is the plane's identity configuration. Its zero value trusts nobody.
 type Config struct {
-	AWS    AWSConfig   `yaml:"aws,omitempty"`
-	GCP    GCPConfig   `yaml:"gcp,omitempty"`
-	Azure  AzureConfig `yaml:"azure,omitempty"`
-	JWT    JWTConfig   `yaml:"jwt,omitempty"`
-	Rebind Rebind      `yaml:"rebind,omitempty"`
-	// EndpointRoots are PEM roots, beside the system's, for TLS to clouds and issuers.
+	// AWS says which AWS accounts to trust.
+	AWS AWSConfig `yaml:"aws,omitempty"`
+	// GCP says which Google Cloud projects to trust.
+	GCP GCPConfig `yaml:"gcp,omitempty"`
+	// Azure says which Azure subscriptions to trust.
+	Azure AzureConfig `yaml:"azure,omitempty"`
+	// JWT says which OIDC issuers to trust. Tetrate has these under `workloads.authentication.jwt`.
+	JWT    JWTConfig `yaml:"jwt,omitempty"`
+	Rebind Rebind    `yaml:"rebind,omitempty"`
+	// EndpointRoots are PEM root certificates, besides the system's, for the plane's calls to clouds and issuers.
 	EndpointRoots string `yaml:"endpointRoots,omitempty"`
 
 	// Transport replaces the network.
@@ -33,9 +37,9 @@ type Config struct {
 
 // Rebind says when an identity that is bound to a key may move to another.
 type Rebind struct {
-	// Policy is RebindNewDisk if empty.
+	// Policy is `newDisk`, the default, to accept a new key once the cloud's API shows a new boot disk, or `never`.
 	Policy RebindPolicy `yaml:"policy,omitempty"`
-	// AfterAbsence, if not zero, also allows it once the old key has been away this long.
+	// AfterAbsence also accepts a new key once the old one has had no registration for this long.
 	AfterAbsence time.Duration `yaml:"afterAbsence,omitempty"`
 }
 

@@ -28,20 +28,21 @@ var (
 
 // GCPConfig says which Google Cloud projects to trust and how to reach them.
 type GCPConfig struct {
-	// Projects holds project ids or numbers.
+	// Projects are the trusted projects, by id or number.
 	Projects []string `yaml:"projects,omitempty"`
-	// LookUp, unless false, has each instance confirmed by the Compute API.
+	// LookUp has the plane confirm each instance with the Compute API. It is on unless set to false.
 	LookUp *bool `yaml:"lookUp,omitempty"`
 	// CredentialsFile replaces Application Default Credentials.
 	CredentialsFile string `yaml:"credentialsFile,omitempty"`
-	// Issuer and Endpoints differ in a sovereign universe.
-	Issuer    string       `yaml:"issuer,omitempty"`
+	// Issuer is the issuer of identity tokens, which differs in a sovereign cloud.
+	Issuer string `yaml:"issuer,omitempty"`
+	// Endpoints replaces Google's own URLs.
 	Endpoints GCPEndpoints `yaml:"endpoints,omitempty"`
 }
 
 // GCPEndpoints replaces Google's own URLs.
 type GCPEndpoints struct {
-	// Keys is the JWKS that verifies identity tokens.
+	// Keys is the URL of the JWKS that verifies identity tokens.
 	Keys string `yaml:"keys,omitempty"`
 	// Compute is the base of the Compute API, with no path.
 	Compute string `yaml:"compute,omitempty"`

@@ -27,19 +27,25 @@ var (
 
 // JWTConfig says which OIDC issuers to trust.
 type JWTConfig struct {
-	// Audience is accepted in a token's aud, beside the plane's name.
-	Audience string   `yaml:"audience,omitempty"`
-	Issuers  []Issuer `yaml:"issuers,omitempty"`
+	// Audience is accepted in a token's `aud` claim, besides the plane's name. Tetrate's equivalent is `uid`.
+	Audience string `yaml:"audience,omitempty"`
+	// Issuers are the trusted issuers. With neither `jwksUri` nor `jwks`, an issuer's keys are found by OIDC discovery.
+	Issuers []Issuer `yaml:"issuers,omitempty"`
 }
 
 // Issuer is a trusted issuer. With neither JWKSURI nor JWKS, its keys are found by OIDC discovery.
 type Issuer struct {
+	// Issuer is the issuer's URL, which must equal the `iss` claim exactly.
 	Issuer string `yaml:"issuer"`
 	// ShortName stands for the issuer in the names of registrations.
-	ShortName   string `yaml:"shortName"`
-	JWKSURI     string `yaml:"jwksUri,omitempty"`
-	JWKS        string `yaml:"jwks,omitempty"`
+	ShortName string `yaml:"shortName"`
+	// JWKSURI is the URL of the issuer's public keys.
+	JWKSURI string `yaml:"jwksUri,omitempty"`
+	// JWKS is the issuer's public keys, as the text of a JWKS.
+	JWKS string `yaml:"jwks,omitempty"`
+	// TokenFields says where to find fields in a token.
 	TokenFields struct {
+		// Attributes says where to find the attributes that a policy can match.
 		Attributes struct {
 			// JSONPath points at the claim that holds a host's attributes.
 			JSONPath string `yaml:"jsonPath,omitempty"`

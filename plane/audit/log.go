@@ -137,5 +137,6 @@ func (l Log) ofHost(enrollment *onboarding.Enrollment, verb onboarding.Verb, sta
 	}
 	host := &registration.WorkloadAutoRegistration{ObjectMeta: metav1.ObjectMeta{Namespace: spec.Namespace, Name: spec.Host}}
 	action := "Operate" + naming.Hash([]byte(string(verb)+enrollment.ResourceVersion), 8)
+	// OperatorAction means that somebody has acted on the host from the cluster. The message says who, and why.
 	kube.Event{Reason: "OperatorAction", Action: action, Message: message, Normal: true}.Record(l.Events, host)
 }

@@ -60,6 +60,7 @@ func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollme
 		return nil, err
 	}
 	if found && !sameKey {
+		// KeyReplaced means that a cloud or OIDC host has enrolled again with a new key, and its old one is revoked.
 		e.Events.Eventf(group, enrollment, corev1.EventTypeNormal, "KeyReplaced", "Enrol", "%s has a new key, and its old one is revoked", name)
 	}
 	e.audit(enrollment, join, rule)

@@ -13,7 +13,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/registration"
 )
 
-// JoinRefused is the reason of a group's event about a host that it did not admit.
+// JoinRefused means that the plane did not admit a host to the group.
 const JoinRefused = "JoinRefused"
 
 // Description is a host in full. Its JSON is that of `describe --json`.

@@ -177,6 +177,7 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 	case spec.Evicted:
 		h.State = Evicted
 	case spec.Dismissed:
+		// NotAdmitted means that the host was removed because policy no longer admits it.
 		h.Reason, h.Message = "NotAdmitted", "policy no longer admits the host"
 	case spec.Cordoned || h.Reason == "Cordoned":
 		h.State = Cordoned

@@ -177,6 +177,7 @@ func (d *decider) takeAddress(address string, networks []string) (taken placemen
 		sameGroup := sameNamespace && holder.Group == naming.LabelValue(d.Group.Name)
 		if record := holder.Registration; record != nil && isLost(&record.Status) && (sameGroup || cloudConfirms(d.Enrollment, address)) {
 			taken.removal = &Write{Kind: RemoveHolder, Object: record.DeepCopy(), Audit: Audit{"remove", "removed a dead host whose address is reused"}, Events: []kube.Event{
+				// AddressReused means that a new host took the address of a dead one, whose records were removed.
 				{Reason: "AddressReused", Action: "Remove", Message: fmt.Sprintf("%s took address %s from %s, which is gone", taker, address, holder.Name), Normal: true},
 			}}
 		}

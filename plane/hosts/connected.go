@@ -219,6 +219,7 @@ func (d *decider) describe(record *registration.WorkloadAutoRegistration) {
 		status.CertificateRoot = link.State.GetCertificateRoot()
 	}
 	status.BrakeReleased, status.CordonQueued = status.BrakeReleased && spec.UnadmittedSince != nil, spec.CordonQueued
+	// ConnectionEstablished means that the agent is connected to the plane.
 	setCondition(record, registration.ConditionAgentConnected, true, "ConnectionEstablished", "", d.Now)
 	noteRejection(record, link.State, d.Now)
 }
@@ -246,6 +247,7 @@ func (d *decider) enrollmentWrite(status registration.SidecarStatus) *Write {
 		spec.UnadmittedSince = nil
 	} else if spec.UnadmittedSince == nil {
 		spec.UnadmittedSince = &metav1.Time{Time: d.Now}
+		// NoLongerAdmitted means that policy has stopped admitting a host, which is removed after the grace period.
 		write.Events = []kube.Event{{Reason: "NoLongerAdmitted", Action: "Admit", Message: spec.Host + ": " + objection.GetMessage()}}
 	}
 	if status.Running != "" {

@@ -58,6 +58,7 @@ func (h *Hosts) announceSettings(group *networkingv1.WorkloadGroup, warnings []s
 	}
 	h.announced.Add(group.UID, all)
 	for _, warning := range warnings[:min(len(warnings), maxWarnings)] {
+		// DiffersFromPods means that the group has a setting that pods get and hosts do not.
 		kube.Event{Reason: "DiffersFromPods", Action: "Configure" + naming.Hash([]byte(warning), 8), Message: warning}.Record(h.Events, group)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"mesh.internal/onboarding/plane/kube"
 )
 
+// reasonReplicaLost means that the replica of the plane to which the agent was connected has died.
 const reasonReplicaLost = "PlaneReplicaLost"
 
 // notConnected decides for a host that has no open link to this replica. It is this
@@ -85,8 +86,10 @@ func (d *decider) closeLink(record *registration.WorkloadAutoRegistration) {
 	if d.Link != nil {
 		ending = *d.Link.Ending
 	}
+	// ConnectionClosed means that the agent's connection to the plane was closed.
 	reason, message := "ConnectionClosed", "the link was closed"
 	if ending.Silent {
+		// ConnectionSilent means that the agent's heartbeats stopped arriving.
 		reason, message = "ConnectionSilent", "the host stopped answering"
 	}
 	// Time that this replica spent stalled or cut off is not the host's silence.
@@ -129,6 +132,7 @@ func silenceEvents(before, after *registration.Status) []kube.Event {
 	if !after.Silence.SidecarAnswers || before.Silence.SidecarAnswers {
 		return nil
 	}
+	// AgentSilent means that the agent does not answer but its sidecar does, so the host keeps its traffic for now.
 	return []kube.Event{{Reason: "AgentSilent", Action: "Keep", Message: "the agent is silent, but its sidecar answers, so the host keeps its traffic for now; " +
 		"nobody reports its probe meanwhile, so check that the agent runs and can reach the plane"}}
 }

@@ -206,6 +206,7 @@ func healthEvents(was, is *onboardingv1.Health) []kube.Event {
 		// A cordon is somebody's choice, and each restart of an application's unit makes one.
 		return []kube.Event{{Reason: is.GetReason(), Action: "Withdraw", Message: is.GetMessage(), Normal: is.GetReason() == onboardingv1.HealthCordoned}}
 	case was.Faulty() && is.GetHealthy():
+		// Recovered means that a host that had a fault is serving again.
 		return []kube.Event{{Reason: "Recovered", Action: "Serve", Message: "the host is serving again", Normal: true}}
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 func noteRejection(record *registration.WorkloadAutoRegistration, state *onboardingv1.HostState, now time.Time) {
 	switch words := state.GetSidecar().GetRejectedConfig(); {
 	case words != "":
+		// RejectedByEnvoy means that the condition ConfigRejected holds Envoy's own error.
 		setCondition(record, registration.ConditionConfigRejected, true, "RejectedByEnvoy", words, now)
 	case state.GetHealth() == nil:
 		// A restarted agent has yet to ask Envoy.
@@ -28,5 +29,6 @@ func rejectionEvents(before, after *registration.Status) []kube.Event {
 	if after.RejectedConfig() == "" || before.RejectedConfig() != "" {
 		return nil
 	}
+	// ConfigRejected means that Envoy rejects configuration from istiod, and runs on the last that it accepted.
 	return []kube.Event{{Reason: "ConfigRejected", Action: "Configure", Message: after.RejectedConfig()}}
 }

@@ -188,9 +188,11 @@ func (s *sweeper) announceBrake(ctx context.Context, name types.NamespacedName, 
 	case group == nil:
 	case held == 0:
 		s.Log.Info("the brake no longer holds a group", "group", name)
+		// BrakeReleased means that the brake no longer keeps any host of the group in rotation.
 		kube.Event{Reason: "BrakeReleased", Action: action, Message: "the brake no longer holds any host", Normal: true}.Record(s.Events, group)
 	default:
 		s.Log.Warn("the brake holds hosts of a group", "group", name, "held", held, "hosts", total)
+		// BrakeApplied means that so many hosts went silent or lost admission at once that the plane keeps them in rotation.
 		kube.Event{Reason: "BrakeApplied", Action: action, Message: fmt.Sprintf(
 			"%d of %d hosts fell silent or out of policy, together with most of the group or the fleet, so none is withdrawn for up to %s; "+
 				"if they are really gone, run `onboarding-plane brake release %s`", held, total, s.Timing.BrakeLimit, name)}.Record(s.Events, group)

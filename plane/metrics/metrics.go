@@ -31,19 +31,19 @@ func New(registerer prometheus.Registerer) *Metrics {
 		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	return &Metrics{
-		Links:          gauge("links", "Hosts that hold a link to this replica.").WithLabelValues(),
+		Links:          gauge("links", "Hosts whose agent is connected to this replica.").WithLabelValues(),
 		Tunnels:        gauge("tunnels", "Sidecar connections that this replica carries to istiod.").WithLabelValues(),
 		Downloads:      gauge("downloads", "Sidecar downloads in progress on this replica.").WithLabelValues(),
-		Admissions:     counter("admissions_total", "Links admitted, by kind of identity.", "identity"),
+		Admissions:     counter("admissions_total", "Agent connections accepted, by kind of identity.", "identity"),
 		Refusals:       counter("refusals_total", "Streams refused or ended, by reason.", "reason"),
 		FailedRechecks: counter("failed_cloud_rechecks_total", "Look-ups of connected cloud hosts that failed, by kind of identity.", "identity"),
-		Hosts:          ofGroups("hosts", "Registered hosts, by whether they are serving, withdrawn or disconnected.", "state"),
+		Hosts:          ofGroups("hosts", "Registered hosts, by whether they are serving, withdrawn or disconnected. A cordoned host is withdrawn.", "state"),
 		Unhealthy:      ofGroups("unhealthy_hosts", "Connected hosts that get no traffic, and that nobody has cordoned."),
-		Lost:           ofGroups("lost_hosts", "Hosts that fell silent and have not returned, unless they are cordoned, evicted or ephemeral."),
+		Lost:           ofGroups("lost_hosts", "Hosts whose heartbeats stopped and that have not returned, unless they are cordoned, evicted, forgotten or ephemeral."),
 		Absent:         ofGroups("absent_hosts", "Enrolled hosts that have no registration."),
-		Braked:         ofGroups("braked_hosts", "Hosts that the brake keeps from being withdrawn."),
-		Answering:      ofGroups("silent_answering_hosts", "Silent hosts that keep their traffic because their sidecar answers."),
+		Braked:         ofGroups("braked_hosts", "Hosts that stay in rotation because most of their group disconnected or lost admission at once."),
+		Answering:      ofGroups("silent_answering_hosts", "Disconnected hosts that keep their traffic because their sidecar answers."),
 		Rejecting:      ofGroups("config_rejected_hosts", "Hosts whose Envoy rejects configuration from istiod."),
-		Rollouts:       ofGroups("rollout_halted", "1 while a change to a group's sidecars or agents is halted or blocked."),
+		Rollouts:       ofGroups("rollout_halted", "1 while a change to a group's sidecars or agents is halted or blocked, or its new probe fails."),
 	}
 }

@@ -78,8 +78,10 @@ func stepAgents(group Group, state onboarding.GroupStateSpec) (onboarding.AgentC
 	}
 	switch phase {
 	case onboarding.RolloutHalted:
+		// AgentRolloutHalted means that a host rolled back an update of its agent or was lost during it, and the rollout goes no further.
 		s.record(kube.Event{Reason: "AgentRolloutHalted", Message: message})
 	case onboarding.RolloutBlocked:
+		// AgentRolloutBlocked means that an update of the group's agents cannot start, as with a release that is missing or not signed.
 		s.record(kube.Event{Reason: "AgentRolloutBlocked", Message: message})
 	default:
 	}

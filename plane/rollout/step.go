@@ -196,9 +196,11 @@ func (s *step) report(phase onboarding.RolloutPhase, message string) (stuck bool
 	s.next.Stopped = ""
 	switch phase {
 	case onboarding.RolloutHalted:
+		// SidecarChangeHalted means that a change of the group's sidecars failed on a host, and goes no further.
 		s.record(kube.Event{Reason: "SidecarChangeHalted", Message: message})
 		stuck, s.next.Stopped = true, "it is halted: "+message
 	case onboarding.RolloutBlocked:
+		// SidecarChangeBlocked means that a change of the group's sidecars cannot start, as with an unknown version.
 		s.record(kube.Event{Reason: "SidecarChangeBlocked", Message: message})
 		stuck, s.next.Stopped = true, "it is blocked: "+message
 	case onboarding.RolloutPaused:
@@ -209,13 +211,16 @@ func (s *step) report(phase onboarding.RolloutPhase, message string) (stuck bool
 
 	wanted := phase == onboarding.RolloutProgressing && len(s.candidates()) > 0 || s.count(func(h *host) bool { return h.connected && h.sidecar.OwnChange != "" }) > 0
 	if wanted && s.count((*host).changing) == 0 {
+		// SidecarChangeWaiting means that a change waits because hosts that do not serve use up the disruption budget.
 		s.record(kube.Event{Reason: "SidecarChangeWaiting", Message: "a change waits for hosts that do not serve, which count against the disruption budget: " + s.waitingFor()})
 	}
 	if i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.serving() && h.sidecar.ProbeProblem != "" }); i >= 0 {
+		// ProbeChangeFailing means that the group's new probe fails on a host, which keeps the old one.
 		s.record(kube.Event{Reason: "ProbeChangeFailing", Message: fmt.Sprintf("the group's new probe fails on %s, which keeps its old one: %s", s.hosts[i].name, s.hosts[i].sidecar.ProbeProblem)})
 		stuck = true
 	}
 	if s.count((*host).cordoned) > 0 && s.count(func(h *host) bool { return h.healthy }) == 0 {
+		// NoHostServing means that no host of the group gets traffic, and some are cordoned.
 		s.record(kube.Event{Reason: "NoHostServing", Message: "no host of the group gets traffic, and some are cordoned; see `onboarding-plane hosts`"})
 	}
 	return stuck

@@ -26,38 +26,59 @@ const (
 type Refusal_Reason int32
 
 const (
-	Refusal_REASON_UNSPECIFIED      Refusal_Reason = 0
-	Refusal_REASON_BAD_REQUEST      Refusal_Reason = 1
+	// REASON_UNSPECIFIED means that no reason was given.
+	Refusal_REASON_UNSPECIFIED Refusal_Reason = 0
+	// REASON_BAD_REQUEST means that the agent sent a message that is not valid.
+	Refusal_REASON_BAD_REQUEST Refusal_Reason = 1
+	// REASON_PROTOCOL_VERSION means that the agent and the plane are too far apart in version. Upgrade the older one.
 	Refusal_REASON_PROTOCOL_VERSION Refusal_Reason = 2
-	Refusal_REASON_WRONG_PLANE      Refusal_Reason = 3
-	// The plane, the API server or a cloud API cannot answer now.
-	Refusal_REASON_UNAVAILABLE     Refusal_Reason = 4
-	Refusal_REASON_NOT_ENROLLED    Refusal_Reason = 5
-	Refusal_REASON_TOKEN_UNKNOWN   Refusal_Reason = 6
-	Refusal_REASON_TOKEN_EXPIRED   Refusal_Reason = 7
-	Refusal_REASON_TOKEN_SPENT     Refusal_Reason = 8
-	Refusal_REASON_TOKEN_REVOKED   Refusal_Reason = 9
-	Refusal_REASON_TOKEN_ADDRESS   Refusal_Reason = 10
-	Refusal_REASON_PROOF_FORGED    Refusal_Reason = 11
-	Refusal_REASON_PROOF_REPLAYED  Refusal_Reason = 12
-	Refusal_REASON_PROOF_EXPIRED   Refusal_Reason = 13
-	Refusal_REASON_PROOF_AUDIENCE  Refusal_Reason = 14
+	// REASON_WRONG_PLANE means that the agent uses a name that is not the plane's advertised host or one of its aliases.
+	Refusal_REASON_WRONG_PLANE Refusal_Reason = 3
+	// REASON_UNAVAILABLE means that the plane, the API server or a cloud's API cannot answer now. The agent retries.
+	Refusal_REASON_UNAVAILABLE Refusal_Reason = 4
+	// REASON_NOT_ENROLLED means that the plane does not know the host's key, and the host has no token or cloud identity to enroll with.
+	Refusal_REASON_NOT_ENROLLED Refusal_Reason = 5
+	// REASON_TOKEN_UNKNOWN means that the join token does not exist, or its secret is wrong.
+	Refusal_REASON_TOKEN_UNKNOWN Refusal_Reason = 6
+	// REASON_TOKEN_EXPIRED means that the join token has expired.
+	Refusal_REASON_TOKEN_EXPIRED Refusal_Reason = 7
+	// REASON_TOKEN_SPENT means that the join token has no uses left.
+	Refusal_REASON_TOKEN_SPENT Refusal_Reason = 8
+	// REASON_TOKEN_REVOKED means that the join token was revoked.
+	Refusal_REASON_TOKEN_REVOKED Refusal_Reason = 9
+	// REASON_TOKEN_ADDRESS means that the host connects from outside the join token's allowed ranges.
+	Refusal_REASON_TOKEN_ADDRESS Refusal_Reason = 10
+	// REASON_PROOF_FORGED means that a signature does not verify.
+	Refusal_REASON_PROOF_FORGED Refusal_Reason = 11
+	// REASON_PROOF_REPLAYED means that the identity document or token was not made for this connection.
+	Refusal_REASON_PROOF_REPLAYED Refusal_Reason = 12
+	// REASON_PROOF_EXPIRED means that the identity document or token has expired.
+	Refusal_REASON_PROOF_EXPIRED Refusal_Reason = 13
+	// REASON_PROOF_AUDIENCE means that the identity token is for another audience than this plane.
+	Refusal_REASON_PROOF_AUDIENCE Refusal_Reason = 14
+	// REASON_PROOF_TOO_LARGE means that the identity document or token is over the size limit.
 	Refusal_REASON_PROOF_TOO_LARGE Refusal_Reason = 15
+	// REASON_PROOF_MALFORMED means that the identity document or token cannot be parsed.
 	Refusal_REASON_PROOF_MALFORMED Refusal_Reason = 16
-	// The proof is good, but its account, project, subscription or issuer is not trusted.
+	// REASON_UNTRUSTED_SOURCE means that the identity is genuine, but the plane does not trust its account, project, subscription or issuer.
 	Refusal_REASON_UNTRUSTED_SOURCE Refusal_Reason = 17
-	Refusal_REASON_GROUP_MISSING    Refusal_Reason = 18
-	Refusal_REASON_NOT_ADMITTED     Refusal_Reason = 19
-	// The identity is bound to another key.
+	// REASON_GROUP_MISSING means that the WorkloadGroup does not exist, or the plane does not serve its namespace.
+	Refusal_REASON_GROUP_MISSING Refusal_Reason = 18
+	// REASON_NOT_ADMITTED means that no policy admits the host to the group.
+	Refusal_REASON_NOT_ADMITTED Refusal_Reason = 19
+	// REASON_KEY_MISMATCH means that the host's identity is enrolled with another key.
 	Refusal_REASON_KEY_MISMATCH Refusal_Reason = 20
-	// Another machine is using this key.
+	// REASON_DUPLICATE_HOST means that another machine is using this key, as a cloned VM would.
 	Refusal_REASON_DUPLICATE_HOST Refusal_Reason = 21
-	Refusal_REASON_EVICTED        Refusal_Reason = 22
-	// The grace period of a host that policy no longer admits has ended.
+	// REASON_EVICTED means that an operator has evicted the host.
+	Refusal_REASON_EVICTED Refusal_Reason = 22
+	// REASON_ADMISSION_ENDED means that policy no longer admits the host, and its grace period has ended.
 	Refusal_REASON_ADMISSION_ENDED Refusal_Reason = 23
-	Refusal_REASON_CLOCK_SKEW      Refusal_Reason = 24
+	// REASON_CLOCK_SKEW means that the clocks of the host, the plane or the identity's issuer are too far apart.
+	Refusal_REASON_CLOCK_SKEW Refusal_Reason = 24
+	// REASON_PACKAGE_MISSING means that this replica of the plane does not have the package that the host asked for.
 	Refusal_REASON_PACKAGE_MISSING Refusal_Reason = 25
-	// The host has too many workloads, or would be enrolled both as a whole and by its workloads.
+	// REASON_WORKLOAD_CONFLICT means that the host has too many workloads, or would be enrolled both as a whole and by its workloads.
 	Refusal_REASON_WORKLOAD_CONFLICT Refusal_Reason = 26
 )
 

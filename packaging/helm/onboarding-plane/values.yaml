@@ -3,6 +3,7 @@
 advertise:
   # Required: a DNS name or an IP address.
   host: ""
+  # The port that hosts connect to.
   port: 15443
   # More names for the certificate, such as the one that hosts used before a move.
   aliases: []
@@ -19,10 +20,11 @@ allNamespaces: false
 tls:
   # A kubernetes.io/tls Secret. Without one the plane keeps a CA of its own.
   secretName: ""
-  # Serve without TLS, behind a gateway that ends it.
+  # Serve without TLS, behind a gateway that terminates it.
   plaintext: false
 
 istio:
+  # The namespace in which istiod runs.
   namespace: istio-system
   # [REVISION=]HOST:PORT at which hosts reach istiod directly. Without any,
   # sidecars go through the plane's tunnel.
@@ -66,19 +68,26 @@ agentReleaseVolume: {}
 
 # More flags for `onboarding-plane serve`, such as --lost-after=10s.
 extraArgs: []
+# More environment variables for the plane's container.
 extraEnv: []
+# More volumes for the plane's pod.
 extraVolumes: []
+# More volume mounts for the plane's container.
 extraVolumeMounts: []
 
 # Which definitions to install. Helm itself skips one that somebody else owns.
 # A tool that only renders the chart, as Argo CD does, cannot: turn it off here.
 crds:
+  # The CRDs of onboarding.mesh.internal.
   own: true
+  # Tetrate's OnboardingPolicy and WorkloadAutoRegistration.
   tetrate: true
+  # Gloo's ExternalWorkload.
   gloo: true
 
 # Objects for the Prometheus Operator, whose definitions must be installed.
 monitoring:
+  # A PodMonitor for the plane's own metrics.
   podMonitor: false
   # A PrometheusRule that holds alerts.yaml.
   alerts: false
@@ -93,24 +102,31 @@ rbac:
   # Let everybody with `edit` in a namespace run its hosts, read their logs and let more machines join.
   aggregateToEdit: false
 
+# How many replicas of the plane to run.
 replicas: 2
 
 image:
+  # The plane's image, without a tag.
   repository: onboarding-plane
-  # Defaults to the chart's appVersion.
+  # The image's tag. Defaults to the chart's appVersion.
   tag: ""
   # sha256:..., which wins over the tag.
   digest: ""
+  # The container's imagePullPolicy.
   pullPolicy: IfNotPresent
+  # The pod's imagePullSecrets.
   pullSecrets: []
 
 service:
+  # The type of the Service that hosts connect to.
   type: LoadBalancer
-  # Defaults to advertise.port.
+  # The Service's port. Defaults to advertise.port.
   port: null
+  # Annotations for the Service, such as your cloud's for an internal load balancer.
   annotations: {}
   # Local keeps the host's source address, which a token's ranges are checked against.
   externalTrafficPolicy: Local
+  # The CIDRs from which the load balancer accepts connections.
   loadBalancerSourceRanges: []
 
 serviceAccount:
@@ -121,13 +137,22 @@ serviceAccount:
 # By default this is on where the cluster serves OpenShift's API.
 assignedUserIDs: null
 
+# More labels for the plane's pods.
 podLabels: {}
+# More annotations for the plane's pods.
 podAnnotations: {}
+# The container's resource requests and limits.
 resources:
   requests:
+    # The CPU that each replica requests.
     cpu: 100m
+    # The memory that each replica requests. Raise it for thousands of hosts: see docs/performance.md.
     memory: 256Mi
+# The pod's node selector.
 nodeSelector: {}
+# The pod's affinity rules.
 affinity: {}
+# The pod's tolerations.
 tolerations: []
+# The pod's priority class.
 priorityClassName: ""

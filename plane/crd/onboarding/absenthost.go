@@ -31,23 +31,33 @@ type AbsentHostList struct {
 
 // AbsentHostSpec is a copy of a part of a host's enrollment, and of its last registration.
 type AbsentHostSpec struct {
+	// The name of the host's WorkloadGroup.
 	Group      string                        `json:"group"`
 	Identity   registration.Identity         `json:"identity"`
 	Enrollment registration.EnrollmentStatus `json:"enrollment,omitempty,omitzero"`
-	Evicted    bool                          `json:"evicted,omitempty"`
-	Dismissed  bool                          `json:"dismissed,omitempty"`
-	Ephemeral  bool                          `json:"ephemeral,omitempty"`
-	Last       LastRegistration              `json:"last,omitempty,omitzero"`
+	// Whether an operator has evicted the host.
+	Evicted bool `json:"evicted,omitempty"`
+	// Whether the host was removed because policy no longer admits it.
+	Dismissed bool `json:"dismissed,omitempty"`
+	// Whether the plane forgets the host soon after it goes.
+	Ephemeral bool             `json:"ephemeral,omitempty"`
+	Last      LastRegistration `json:"last,omitempty,omitzero"`
 }
 
 // LastRegistration is what a registration said when it went. It is empty if no replica saw that.
 type LastRegistration struct {
-	Cause        AbsenceCause `json:"cause,omitempty"`
-	Seen         metav1.Time  `json:"seen,omitempty,omitzero"`
-	Address      string       `json:"address,omitempty"`
-	Hostname     string       `json:"hostname,omitempty"`
-	Locality     string       `json:"locality,omitempty"`
-	AgentVersion string       `json:"agentVersion,omitempty"`
+	// Why the registration was removed: Stopped or HostLost.
+	Cause AbsenceCause `json:"cause,omitempty"`
+	// When the host was last seen.
+	Seen metav1.Time `json:"seen,omitempty,omitzero"`
+	// The host's last address.
+	Address string `json:"address,omitempty"`
+	// What the host called itself.
+	Hostname string `json:"hostname,omitempty"`
+	// The host's region/zone/subzone.
+	Locality string `json:"locality,omitempty"`
+	// The version of its agent.
+	AgentVersion string `json:"agentVersion,omitempty"`
 	// The labels that the host added to its group's.
 	Labels map[string]string `json:"labels,omitempty"`
 }

@@ -55,13 +55,13 @@ type AgentRolloutSpec struct {
 	// +kubebuilder:default="1m"
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s') && duration(self) <= duration('24h')",message="must be a duration such as 30s, of up to 24h"
 	Soak *metav1.Duration `json:"soak,omitempty"`
-	// How long a new agent may take to be linked and well.
+	// How long a new agent may take to connect to the plane, and to serve if the old one did.
 	// +kubebuilder:default="2m"
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s') && duration(self) <= duration('30m')",message="must be a duration from 1s to 30m"
 	ReadyTimeout *metav1.Duration `json:"readyTimeout,omitempty"`
 	// While paused, no more hosts start to update.
 	Paused bool `json:"paused,omitempty"`
-	// Raising this lets hosts try again what they undid.
+	// Raise this to have hosts try again what they rolled back.
 	// +kubebuilder:validation:Minimum=0
 	Attempt int32 `json:"attempt,omitempty"`
 }

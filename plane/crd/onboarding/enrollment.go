@@ -36,9 +36,10 @@ type EnrollmentSpec struct {
 	// The host's Ed25519 public key.
 	PublicKey []byte                `json:"publicKey"`
 	Identity  registration.Identity `json:"identity"`
-	// The namespace and name of the host's group.
+	// The namespace of the host's WorkloadGroup.
 	Namespace string `json:"namespace"`
-	Group     string `json:"group"`
+	// The name of the host's WorkloadGroup.
+	Group string `json:"group"`
 	// The name of the host's registration.
 	Host string `json:"host"`
 	// Set if this is one of several workloads of a machine, which share its key and its address.
@@ -47,7 +48,8 @@ type EnrollmentSpec struct {
 	Cloud *CloudFacts `json:"cloud,omitempty"`
 	// Whatever the cloud says of the host counts at once. A host that an earlier release enrolled gets this at its first look-up that policy accepts.
 	FollowsCloud bool `json:"followsCloud,omitempty"`
-	// What the cloud now says of such an earlier host, if policy would remove it for that. It does not count against the host while that stays registered.
+	// For a host without followsCloud: what the cloud now says of it, if policy would remove it for that. It does not count against the host
+	// while that stays registered.
 	Corrected *CorrectedFacts `json:"corrected,omitempty"`
 	// Set while the cloud's API cannot be asked about the host, whose facts may then be out of date.
 	LookUpFailure *LookUpFailure `json:"lookUpFailure,omitempty"`
@@ -63,15 +65,16 @@ type EnrollmentSpec struct {
 	WholeHostEvicted bool `json:"wholeHostEvicted,omitempty"`
 	// The labels that were set from the cluster, and the host's own that were removed from there.
 	ClusterLabels registration.ClusterLabels `json:"clusterLabels,omitempty,omitzero"`
-	// Names the last restart of the sidecar that an operator asked for.
+	// The id of the last restart of the sidecar that an operator asked for.
 	Restart string `json:"restart,omitempty"`
 	// When the host's registration was found to be gone.
 	AbsentSince *metav1.Time `json:"absentSince,omitempty"`
 	// When policy stopped admitting the host.
 	UnadmittedSince *metav1.Time `json:"unadmittedSince,omitempty"`
-	// The grace period that followed has ended. The host may return if policy admits it again.
+	// The host was removed because policy no longer admits it and its grace period has ended. It may return if policy admits it again.
 	Dismissed bool `json:"dismissed,omitempty"`
-	// What the host may go on using until it has switched. Its registration says so too, but goes at every stop.
+	// The revision and service account that the host may keep using until it has switched. The registration has them too, but is deleted at
+	// every stop.
 	Proven ProvenSidecar `json:"proven,omitempty,omitzero"`
 }
 
@@ -83,20 +86,25 @@ type CorrectedFacts struct {
 
 // LookUpFailure is the first of a run of failed look-ups.
 type LookUpFailure struct {
-	Since   metav1.Time `json:"since"`
-	Message string      `json:"message"`
+	// When the look-ups began to fail.
+	Since metav1.Time `json:"since"`
+	// Why the first one failed.
+	Message string `json:"message"`
 	// ECS says that the task has stopped, or no longer lists it. That ends its admission, as no other failure does.
 	Ended bool `json:"ended,omitempty"`
 }
 
 // ProvenSidecar is the revision and the service account of the last sidecar that passed its trial on a host.
 type ProvenSidecar struct {
-	// The group that gave them. They count in no other, even one of the same name.
-	GroupUID       string `json:"groupUID,omitempty"`
-	Revision       string `json:"revision,omitempty"`
+	// The UID of the group that they came from. They do not apply to a new group of the same name.
+	GroupUID string `json:"groupUID,omitempty"`
+	// The sidecar's Istio revision.
+	Revision string `json:"revision,omitempty"`
+	// The sidecar's service account.
 	ServiceAccount string `json:"serviceAccount,omitempty"`
-	// Those that the host was last permitted to move to, since it can finish a trial with no link.
-	PermittedRevision       string `json:"permittedRevision,omitempty"`
+	// The revision that the host was last permitted to move to, since it can finish a trial while it is disconnected.
+	PermittedRevision string `json:"permittedRevision,omitempty"`
+	// The service account that it was last permitted to move to.
 	PermittedServiceAccount string `json:"permittedServiceAccount,omitempty"`
 }
 

@@ -28,8 +28,10 @@ type GroupStateList struct {
 
 // GroupStateSpec is the state of a group's changes.
 type GroupStateSpec struct {
+	// The namespace of the WorkloadGroup.
 	Namespace string `json:"namespace"`
-	Group     string `json:"group"`
+	// The name of the WorkloadGroup.
+	Group string `json:"group"`
 	// The hosts that may make a change now. Since they are in one object, no two replicas can spend the same budget.
 	// +listType=map
 	// +listMapKey=host
@@ -42,7 +44,7 @@ type GroupStateSpec struct {
 	Completed string `json:"completed,omitempty"`
 	// What new hosts get until the group's present settings are proven.
 	Proven ProvenSettings `json:"proven,omitempty,omitzero"`
-	// The same for the updates of the group's agents.
+	// The state of the updates of the group's agents.
 	Agents AgentChanges `json:"agents,omitempty,omitzero"`
 }
 
@@ -73,7 +75,9 @@ const (
 
 // Turn lets one host make one change.
 type Turn struct {
-	Host string   `json:"host"`
+	// The host's name.
+	Host string `json:"host"`
+	// What the turn is for: Generation, OwnChange or Cordon.
 	Kind TurnKind `json:"kind"`
 	// The generation, or the host's name for its own change. For a cordon, it is the generation whose turn the cordon has interrupted, if any.
 	Change string `json:"change,omitempty"`
@@ -89,16 +93,19 @@ type Turn struct {
 
 // Halt stops a change until an operator makes another, or raises the rollout's attempt.
 type Halt struct {
+	// The generation of the group's settings that failed.
 	Generation string `json:"generation,omitempty"`
 	// The version and attempt of the rollout, if the change had a new version. An edit of the group then does not lift the halt.
-	Release string      `json:"release,omitempty"`
-	Message string      `json:"message,omitempty"`
-	Since   metav1.Time `json:"since,omitempty,omitzero"`
+	Release string `json:"release,omitempty"`
+	// Which host failed, and why.
+	Message string `json:"message,omitempty"`
+	// When the change halted.
+	Since metav1.Time `json:"since,omitempty,omitzero"`
 }
 
 // ProvenSettings are the last settings of a group that a host has served on.
 type ProvenSettings struct {
-	// The group that had them. They count in no other, even one of the same name.
+	// The UID of the group that had these settings. They do not apply to a new group of the same name.
 	GroupUID string `json:"groupUID,omitempty"`
 	// The group and the mesh's settings, as JSON.
 	Inputs string `json:"inputs,omitempty"`

@@ -48,6 +48,7 @@ type HostRequestSpec struct {
 	Requester string `json:"requester"`
 	// The rest of that user's identity, by which the plane checks rights in other namespaces. The admission policy verifies it too.
 	RequesterDetails *UserDetails `json:"requesterDetails,omitempty"`
+	// The names of up to 100 hosts.
 	// +kubebuilder:validation:MaxItems=100
 	// +kubebuilder:validation:items:MaxLength=253
 	// +listType=set
@@ -58,9 +59,12 @@ type HostRequestSpec struct {
 
 // UserDetails is what the API server knows of a user, beside the name.
 type UserDetails struct {
-	UID    string              `json:"uid,omitempty"`
-	Groups []string            `json:"groups,omitempty"`
-	Extra  map[string][]string `json:"extra,omitempty"`
+	// The user's UID.
+	UID string `json:"uid,omitempty"`
+	// The user's groups.
+	Groups []string `json:"groups,omitempty"`
+	// The user's extra attributes.
+	Extra map[string][]string `json:"extra,omitempty"`
 }
 
 // Verb is a thing that an operator does to a host. The audit log has the same word.
@@ -96,9 +100,10 @@ type Action struct {
 	// For restart: its name, by which its progress is followed.
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9]{1,32}$`
 	Restart string `json:"restart,omitempty"`
-	// For label: the labels to set, and the keys to remove.
+	// For label: the labels to set.
 	// +kubebuilder:validation:MaxProperties=64
 	Labels map[string]string `json:"labels,omitempty"`
+	// For label: the keys to remove.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=317
 	RemoveLabels []string `json:"removeLabels,omitempty"`
@@ -126,11 +131,13 @@ type Inspection struct {
 	// SHA-256, in hex, of the secret that the command shows the plane. So reading the request gives no access.
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`
 	SecretHash string `json:"secretHash"`
-	// For logs: wait for more, start with this many lines, and leave out those that are older than this.
+	// For logs: wait for more lines.
 	Follow bool `json:"follow,omitempty"`
+	// For logs: start with this many lines.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100000
 	Tail *int32 `json:"tail,omitempty"`
+	// For logs: leave out the lines that are older than this.
 	// +kubebuilder:validation:Minimum=0
 	SinceSeconds int32 `json:"sinceSeconds,omitempty"`
 	// For log-level: LEVEL, or LOGGER:LEVEL,...
@@ -148,20 +155,23 @@ type HostRequestStatus struct {
 
 // PlaneAddress is how to reach and verify the plane. A team cannot read it in the plane's namespace.
 type PlaneAddress struct {
+	// The plane's advertised HOST:PORT.
 	Endpoint string `json:"endpoint"`
 	// PEM roots. Empty means the system's.
-	TrustBundle  string `json:"trustBundle,omitempty"`
-	PresentsRoot bool   `json:"presentsRoot,omitempty"`
+	TrustBundle string `json:"trustBundle,omitempty"`
+	// Whether the plane sends its root certificate in the TLS handshake, so that a token needs only that root's hash.
+	PresentsRoot bool `json:"presentsRoot,omitempty"`
 	// How long a withdrawal takes to reach every caller.
 	PropagationDelay metav1.Duration `json:"propagationDelay,omitempty"`
 }
 
 // Result is what came of an action on one host.
 type Result struct {
+	// The host's name.
 	Host string `json:"host"`
 	// What has happened, in words that follow the host's name.
 	Outcome string `json:"outcome,omitempty"`
-	// Why nothing has.
+	// Why the action failed on this host.
 	Error string `json:"error,omitempty"`
 }
 

@@ -2,7 +2,7 @@ package onboarding
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// JoinToken lets a number of hosts enrol in one group of its namespace. It
+// JoinToken lets a number of hosts enroll in one group of its namespace. It
 // holds only the hash of the secret.
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -44,27 +44,29 @@ type JoinTokenSpec struct {
 	SecretName string `json:"secretName,omitempty"`
 	// SHA-256 of the secret, in hex. With secretName, the plane fills this in.
 	// +kubebuilder:validation:Pattern=`^[0-9a-f]{64}$`
-	SecretHash string      `json:"secretHash,omitempty"`
-	ExpiresAt  metav1.Time `json:"expiresAt"`
-	// How many hosts may enrol.
+	SecretHash string `json:"secretHash,omitempty"`
+	// When the token stops enrolling hosts.
+	ExpiresAt metav1.Time `json:"expiresAt"`
+	// How many hosts may enroll.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:Minimum=1
 	Uses int32 `json:"uses,omitempty"`
-	// The CIDRs from which a host may connect to enrol. Empty means anywhere.
+	// The CIDRs from which a host may connect to enroll. Empty means anywhere.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=49
 	// +kubebuilder:validation:items:XValidation:rule="isCIDR(self)",message="must be a CIDR such as 10.0.0.0/8"
 	AllowedRanges []string `json:"allowedRanges,omitempty"`
-	// The hosts are forgotten soon after they go, which suits those that an autoscaler replaces.
+	// Delete each host's enrollment soon after the host goes, which suits an autoscaling group.
 	Ephemeral bool `json:"ephemeral,omitempty"`
 	// SHA-256 fingerprints of the roots by which the token has a host verify the plane.
 	Roots []string `json:"roots,omitempty"`
-	// A revoked token enrols nobody. Hosts that it has enrolled stay.
+	// A revoked token enrolls nobody. Hosts that it has enrolled stay.
 	Revoked bool `json:"revoked,omitempty"`
 }
 
 // JoinTokenStatus counts a token's uses.
 type JoinTokenStatus struct {
+	// How many hosts have enrolled with the token.
 	Used int32 `json:"used,omitempty"`
 	// The keys of the latest uses, so that a join that was cut short can be repeated.
 	RecentKeys []string `json:"recentKeys,omitempty"`

@@ -39,24 +39,25 @@ type SidecarRolloutSpec struct {
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=set
 	Groups []string `json:"groups"`
+	// The sidecar version to run. Set this or followControlPlane.
 	// +kubebuilder:validation:Pattern=`^[0-9A-Za-z][0-9A-Za-z.+~_-]{0,127}$`
 	Version string `json:"version,omitempty"`
 	// Run the version that the injector of each group's revision names.
 	FollowControlPlane bool `json:"followControlPlane,omitempty"`
-	// How many hosts of each group must pass their soak before the rest start.
+	// How many hosts of each group must be healthy for the soak time before the rest start.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:Minimum=1
 	Canary int32 `json:"canary,omitempty"`
-	// How many hosts of each group, or what share such as 10%, may be out of rotation when another starts a change.
+	// The disruption budget: how many hosts of each group, or what share such as 10%, may be out of rotation when another starts a change.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",message="must be at least 1, or a share from 1% to 100%"
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
-	// How long a new sidecar must run without a crash to count.
+	// How long a host must stay healthy on the new sidecar to count as updated.
 	// +kubebuilder:default="1m"
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 30s"
 	Soak *metav1.Duration `json:"soak,omitempty"`
-	// How long a host may take to be healthy on the new sidecar.
+	// How long a host may take to become healthy on the new sidecar.
 	// +kubebuilder:default="2m"
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s')",message="must be a duration of 1s or more"
 	ReadyTimeout *metav1.Duration `json:"readyTimeout,omitempty"`
@@ -64,7 +65,7 @@ type SidecarRolloutSpec struct {
 	Paused bool `json:"paused,omitempty"`
 	// Roll out a version that is ahead of the control plane, or more than one minor version behind it, which Istio does not support.
 	AllowVersionSkew bool `json:"allowVersionSkew,omitempty"`
-	// Raising this lets hosts try again what they undid.
+	// Raise this to have hosts try again what they rolled back.
 	// +kubebuilder:validation:Minimum=0
 	Attempt int32 `json:"attempt,omitempty"`
 }
@@ -85,8 +86,10 @@ const (
 
 // SidecarRolloutStatus is a rollout's progress: that of its worst group, and of each.
 type SidecarRolloutStatus struct {
+	// The metadata.generation that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	RolloutProgress    `json:",inline"`
+	// The progress of each group.
 	// +listType=map
 	// +listMapKey=name
 	Groups []GroupRollout `json:"groups,omitempty"`
@@ -94,8 +97,11 @@ type SidecarRolloutStatus struct {
 
 // RolloutProgress counts hosts.
 type RolloutProgress struct {
-	Phase   RolloutPhase `json:"phase,omitempty"`
-	Message string       `json:"message,omitempty"`
+	// Complete, Progressing, Paused, Blocked or Halted.
+	Phase RolloutPhase `json:"phase,omitempty"`
+	// What the rollout waits for, or why it has stopped.
+	Message string `json:"message,omitempty"`
+	// How many hosts there are to update.
 	// +optional
 	Hosts int32 `json:"hosts"`
 	// The hosts that have passed their soak.
@@ -103,13 +109,15 @@ type RolloutProgress struct {
 	Updated int32 `json:"updated"`
 	// The hosts that take no updates of their agent, which the other counts leave out.
 	Skipped int32 `json:"skipped,omitempty"`
-	// The replaced sidecars that still run, and about how many connections they hold.
-	Draining            int32 `json:"draining,omitempty"`
+	// How many replaced sidecars still run.
+	Draining int32 `json:"draining,omitempty"`
+	// About how many connections the replaced sidecars hold.
 	DrainingConnections int64 `json:"drainingConnections,omitempty"`
 }
 
 // GroupRollout is the progress of one group.
 type GroupRollout struct {
+	// The name of the WorkloadGroup.
 	Name            string `json:"name"`
 	RolloutProgress `json:",inline"`
 	// The version that is being rolled out.

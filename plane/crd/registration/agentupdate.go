@@ -22,8 +22,9 @@ type AgentStatus struct {
 	PassedTrial bool `json:"passedTrial,omitempty"`
 	// The change that it is ready to install.
 	Staged string `json:"staged,omitempty"`
-	// The change that it tried and undid, and why.
-	Rejected  string `json:"rejected,omitempty"`
+	// The change that the host tried and rolled back.
+	Rejected string `json:"rejected,omitempty"`
+	// Why it rolled that change back.
 	Rejection string `json:"rejection,omitempty"`
 	// Why it refuses the change on offer.
 	Problem string `json:"problem,omitempty"`

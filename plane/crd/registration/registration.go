@@ -32,7 +32,8 @@ type WorkloadAutoRegistration struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	Spec   Spec   `json:"spec"`
+	Spec Spec `json:"spec"`
+	// What the plane observes. Tetrate's format has only observedGeneration, conditions and activeAgentConnection.connectedTo.
 	Status Status `json:"status,omitempty,omitzero"`
 }
 
@@ -70,6 +71,7 @@ func (r *Report) ClaimedLabels() map[string]string {
 
 // Agent describes the host's agent.
 type Agent struct {
+	// The agent's version.
 	// +kubebuilder:validation:MinLength=1
 	Version string `json:"version"`
 }
@@ -81,8 +83,10 @@ type Sidecar struct {
 
 // IstioSidecar describes an Istio sidecar.
 type IstioSidecar struct {
+	// The sidecar's version.
 	// +kubebuilder:validation:MinLength=1
 	Version string `json:"version"`
+	// The Istio revision that the sidecar belongs to.
 	// +kubebuilder:validation:MaxLength=56
 	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$`
 	Revision string `json:"revision,omitempty"`
@@ -90,15 +94,17 @@ type IstioSidecar struct {
 
 // Host describes the machine.
 type Host struct {
+	// The addresses that the host reports.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=64
 	Addresses []Address `json:"addresses"`
-	// As region/zone/subzone.
+	// The host's region/zone/subzone. Not in Tetrate's format.
 	Locality string `json:"locality,omitempty"`
 }
 
 // Address is one of a host's addresses.
 type Address struct {
+	// The IP address.
 	// +kubebuilder:validation:MaxLength=45
 	// +kubebuilder:validation:XValidation:rule="isIP(self)",message="must be an IP address"
 	IP string `json:"ip"`
@@ -134,7 +140,9 @@ type Settings struct {
 
 // Status is what the plane observes.
 type Status struct {
+	// The metadata.generation that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// AgentConnected, Healthy and ConfigRejected. Tetrate has only the first.
 	// +listType=map
 	// +listMapKey=type
 	Conditions            []Condition      `json:"conditions,omitempty"`
@@ -186,16 +194,18 @@ const (
 
 // EnrollmentStatus is a copy of a part of a host's enrollment.
 type EnrollmentStatus struct {
+	// When the host enrolled.
 	Created metav1.Time `json:"created,omitempty,omitzero"`
-	// Set if this is one of several workloads of a machine.
-	Workload      string        `json:"workload,omitempty"`
+	// The workload's name, if this is one of several on a machine.
+	Workload string `json:"workload,omitempty"`
+	// Whether an operator has cordoned the host from the cluster.
 	Cordoned      bool          `json:"cordoned,omitempty"`
 	ClusterLabels ClusterLabels `json:"clusterLabels,omitempty,omitzero"`
 }
 
 // ClusterLabels are what operators have done to a host's labels from the cluster.
 type ClusterLabels struct {
-	// These win over the host's own.
+	// The labels that were set. They win over the host's own.
 	// +kubebuilder:validation:MaxProperties=64
 	Set map[string]string `json:"set,omitempty"`
 	// The keys of the host's own labels that do not count.
@@ -249,24 +259,29 @@ type SidecarStatus struct {
 	Postponed string `json:"postponed,omitempty"`
 	// The host's name for a change of its own that needs a turn.
 	OwnChange string `json:"ownChange,omitempty"`
-	// The digest of the probe in use, and why the group's newer one fails.
-	Probe        string `json:"probe,omitempty"`
+	// The digest of the probe in use.
+	Probe string `json:"probe,omitempty"`
+	// Why the group's newer probe fails.
 	ProbeProblem string `json:"probeProblem,omitempty"`
-	// Whether its next sidecar will start beside the old one, and if it must be withdrawn first, why.
-	Overlaps         bool   `json:"overlaps,omitempty"`
+	// Whether the next sidecar will start beside the old one.
+	Overlaps bool `json:"overlaps,omitempty"`
+	// Why the host must stop serving before its sidecar is replaced.
 	WithdrawalReason string `json:"withdrawalReason,omitempty"`
-	// How many replaced sidecars still run, and about how many connections they hold.
-	Draining            int32 `json:"draining,omitempty"`
+	// How many replaced sidecars still run.
+	Draining int32 `json:"draining,omitempty"`
+	// About how many connections the replaced sidecars hold.
 	DrainingConnections int32 `json:"drainingConnections,omitempty"`
-	// The last restart from the cluster that the host has made, or else the one that it undid, and why.
-	Restart        string `json:"restart,omitempty"`
-	FailedRestart  string `json:"failedRestart,omitempty"`
+	// The last restart from the cluster that the host has made.
+	Restart string `json:"restart,omitempty"`
+	// The last restart from the cluster that the host rolled back.
+	FailedRestart string `json:"failedRestart,omitempty"`
+	// Why the host rolled that restart back.
 	RestartProblem string `json:"restartProblem,omitempty"`
 	// The service account on the entry.
 	ServiceAccount string `json:"serviceAccount,omitempty"`
-	// The revision and service account of the last generation that passed its
-	// trial, which the host may use until it has switched.
-	ProvenRevision       string `json:"provenRevision,omitempty"`
+	// The revision of the last generation that passed its trial, which the host may use until it has switched.
+	ProvenRevision string `json:"provenRevision,omitempty"`
+	// The service account of that generation.
 	ProvenServiceAccount string `json:"provenServiceAccount,omitempty"`
 }
 

@@ -56,7 +56,7 @@ spec:
             description: Spec is what a policy allows.
             properties:
               allow:
-                description: Any one rule is enough.
+                description: The rules. A host may join if any one rule admits it.
                 items:
                   description: Rule lets any of its workloads join any of its groups.
                   properties:
@@ -69,17 +69,19 @@ spec:
                             description: Another spelling of workloadGroupSelector.
                             properties:
                               matchExpressions:
+                                description: Conditions that the group's labels must
+                                  all meet.
                                 items:
                                   description: LabelRequirement is a condition on
                                     one label.
                                   properties:
                                     key:
+                                      description: The label's key.
                                       minLength: 1
                                       type: string
                                     operator:
-                                      description: A label selector operator is the
-                                        set of operators that can be used in a selector
-                                        requirement.
+                                      description: How the label is compared with
+                                        the values.
                                       enum:
                                       - In
                                       - NotIn
@@ -87,6 +89,7 @@ spec:
                                       - DoesNotExist
                                       type: string
                                     values:
+                                      description: The values, for In and NotIn.
                                       items:
                                         type: string
                                       type: array
@@ -104,6 +107,7 @@ spec:
                               matchLabels:
                                 additionalProperties:
                                   type: string
+                                description: Labels that the group must have.
                                 type: object
                             type: object
                           workloadGroupSelector:
@@ -111,17 +115,19 @@ spec:
                               {} selects every group.
                             properties:
                               matchExpressions:
+                                description: Conditions that the group's labels must
+                                  all meet.
                                 items:
                                   description: LabelRequirement is a condition on
                                     one label.
                                   properties:
                                     key:
+                                      description: The label's key.
                                       minLength: 1
                                       type: string
                                     operator:
-                                      description: A label selector operator is the
-                                        set of operators that can be used in a selector
-                                        requirement.
+                                      description: How the label is compared with
+                                        the values.
                                       enum:
                                       - In
                                       - NotIn
@@ -129,6 +135,7 @@ spec:
                                       - DoesNotExist
                                       type: string
                                     values:
+                                      description: The values, for In and NotIn.
                                       items:
                                         type: string
                                       type: array
@@ -146,6 +153,7 @@ spec:
                               matchLabels:
                                 additionalProperties:
                                   type: string
+                                description: Labels that the group must have.
                                 type: object
                             type: object
                         type: object
@@ -157,6 +165,7 @@ spec:
                       minItems: 1
                       type: array
                     onboardTo:
+                      description: The groups that those hosts may join.
                       items:
                         description: Target names groups.
                         properties:
@@ -164,17 +173,19 @@ spec:
                             description: Another spelling of workloadGroupSelector.
                             properties:
                               matchExpressions:
+                                description: Conditions that the group's labels must
+                                  all meet.
                                 items:
                                   description: LabelRequirement is a condition on
                                     one label.
                                   properties:
                                     key:
+                                      description: The label's key.
                                       minLength: 1
                                       type: string
                                     operator:
-                                      description: A label selector operator is the
-                                        set of operators that can be used in a selector
-                                        requirement.
+                                      description: How the label is compared with
+                                        the values.
                                       enum:
                                       - In
                                       - NotIn
@@ -182,6 +193,7 @@ spec:
                                       - DoesNotExist
                                       type: string
                                     values:
+                                      description: The values, for In and NotIn.
                                       items:
                                         type: string
                                       type: array
@@ -199,6 +211,7 @@ spec:
                               matchLabels:
                                 additionalProperties:
                                   type: string
+                                description: Labels that the group must have.
                                 type: object
                             type: object
                           workloadGroupSelector:
@@ -206,17 +219,19 @@ spec:
                               {} selects every group.
                             properties:
                               matchExpressions:
+                                description: Conditions that the group's labels must
+                                  all meet.
                                 items:
                                   description: LabelRequirement is a condition on
                                     one label.
                                   properties:
                                     key:
+                                      description: The label's key.
                                       minLength: 1
                                       type: string
                                     operator:
-                                      description: A label selector operator is the
-                                        set of operators that can be used in a selector
-                                        requirement.
+                                      description: How the label is compared with
+                                        the values.
                                       enum:
                                       - In
                                       - NotIn
@@ -224,6 +239,7 @@ spec:
                                       - DoesNotExist
                                       type: string
                                     values:
+                                      description: The values, for In and NotIn.
                                       items:
                                         type: string
                                       type: array
@@ -241,6 +257,7 @@ spec:
                               matchLabels:
                                 additionalProperties:
                                   type: string
+                                description: Labels that the group must have.
                                 type: object
                             type: object
                         type: object
@@ -252,6 +269,9 @@ spec:
                       minItems: 1
                       type: array
                     workloads:
+                      description: The hosts that the rule admits. Each item has exactly
+                        one of aws, gcp, azure and jwt, and all of its fields must
+                        match.
                       items:
                         description: |-
                           Matcher describes hosts of one kind. All of its fields must hold, and a list
@@ -261,7 +281,8 @@ spec:
                             description: AWSMatcher describes hosts in AWS.
                             properties:
                               accounts:
-                                description: Twelve digits each, in quotes.
+                                description: 'The allowed account ids: twelve digits
+                                  each, in quotes.'
                                 items:
                                   pattern: ^[0-9]{12}$
                                   type: string
@@ -277,8 +298,9 @@ spec:
                                       type: string
                                     type: array
                                   iamRoleNames:
-                                    description: Names lists alternatives. An empty
-                                      list allows anything.
+                                    description: The allowed names of the role in
+                                      the instance profile. Empty allows any. Needs
+                                      the cloud's API.
                                     items:
                                       minLength: 1
                                       type: string
@@ -288,8 +310,8 @@ spec:
                                 description: ECSMatcher describes ECS tasks.
                                 properties:
                                   clusters:
-                                    description: Names lists alternatives. An empty
-                                      list allows anything.
+                                    description: The allowed names of the task's cluster.
+                                      Empty allows any.
                                     items:
                                       minLength: 1
                                       type: string
@@ -301,30 +323,29 @@ spec:
                                       type: string
                                     type: array
                                   iamRoleNames:
-                                    description: Names lists alternatives. An empty
-                                      list allows anything.
+                                    description: The allowed names of the task role.
+                                      Empty allows any.
                                     items:
                                       minLength: 1
                                       type: string
                                     type: array
                                 type: object
                               partitions:
-                                description: Names lists alternatives. An empty list
-                                  allows anything.
+                                description: The allowed partitions, such as aws.
+                                  Empty allows any.
                                 items:
                                   minLength: 1
                                   type: string
                                 type: array
                               regions:
-                                description: Names lists alternatives. An empty list
-                                  allows anything.
+                                description: The allowed regions. Empty allows any.
                                 items:
                                   minLength: 1
                                   type: string
                                 type: array
                               zones:
-                                description: Names lists alternatives. An empty list
-                                  allows anything.
+                                description: The allowed availability zones. Empty
+                                  allows any.
                                 items:
                                   minLength: 1
                                   type: string
@@ -337,36 +358,38 @@ spec:
                                 be set
                               rule: (has(self.ec2)?1:0)+(has(self.ecs)?1:0) <= 1
                           azure:
-                            description: AzureMatcher describes hosts in Azure. It
-                              ignores case.
+                            description: Matches hosts in Azure, ignoring case. Not
+                              in Tetrate's format.
                             properties:
                               compute:
                                 description: ComputeMatcher describes Azure virtual
                                   machines.
                                 properties:
                                   names:
-                                    description: Names lists alternatives. An empty
-                                      list allows anything.
+                                    description: The allowed names of the virtual
+                                      machine. Empty allows any. Needs the cloud's
+                                      API.
                                     items:
                                       minLength: 1
                                       type: string
                                     type: array
                                 type: object
                               regions:
-                                description: Names lists alternatives. An empty list
-                                  allows anything.
+                                description: The allowed regions. Empty allows any.
+                                  Needs the cloud's API.
                                 items:
                                   minLength: 1
                                   type: string
                                 type: array
                               resourceGroups:
-                                description: Names lists alternatives. An empty list
-                                  allows anything.
+                                description: The allowed resource groups. Empty allows
+                                  any. Needs the cloud's API.
                                 items:
                                   minLength: 1
                                   type: string
                                 type: array
                               subscriptions:
+                                description: The allowed subscription ids.
                                 items:
                                   pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
                                   type: string
@@ -376,35 +399,36 @@ spec:
                             - subscriptions
                             type: object
                           gcp:
-                            description: GCPMatcher describes hosts in Google Cloud.
+                            description: Matches hosts in Google Cloud. Not in Tetrate's
+                              format.
                             properties:
                               gce:
                                 description: GCEMatcher describes Compute Engine instances.
                                 properties:
                                   serviceAccounts:
-                                    description: E-mail addresses of service accounts.
+                                    description: The allowed e-mail addresses of the
+                                      instance's service account. Empty allows any.
                                     items:
                                       minLength: 1
                                       type: string
                                     type: array
                                 type: object
                               projects:
-                                description: Project ids, or project numbers in quotes.
+                                description: The allowed project ids, or project numbers
+                                  in quotes.
                                 items:
                                   minLength: 1
                                   type: string
                                 minItems: 1
                                 type: array
                               regions:
-                                description: Names lists alternatives. An empty list
-                                  allows anything.
+                                description: The allowed regions. Empty allows any.
                                 items:
                                   minLength: 1
                                   type: string
                                 type: array
                               zones:
-                                description: Names lists alternatives. An empty list
-                                  allows anything.
+                                description: The allowed zones. Empty allows any.
                                 items:
                                   minLength: 1
                                   type: string
@@ -417,17 +441,18 @@ spec:
                               vouches for.
                             properties:
                               attributes:
-                                description: The token must satisfy every one.
+                                description: Attributes that the token must all have.
                                 items:
                                   description: Attribute is an attribute that a token
                                     must have.
                                   properties:
                                     name:
+                                      description: The attribute's name.
                                       minLength: 1
                                       type: string
                                     values:
-                                      description: Names lists alternatives. An empty
-                                        list allows anything.
+                                      description: The allowed values. Empty allows
+                                        any.
                                       items:
                                         minLength: 1
                                         type: string
@@ -437,11 +462,13 @@ spec:
                                   type: object
                                 type: array
                               issuer:
-                                description: Compared exactly, down to a trailing
-                                  slash.
+                                description: The token's iss claim. It must match
+                                  exactly, including any trailing slash.
                                 pattern: ^https://[^/?#\s]+[^?#\s]*$
                                 type: string
                               subjects:
+                                description: The allowed values of the token's sub
+                                  claim. Empty allows any.
                                 items:
                                   pattern: ^[\x00-\x7F]+$
                                   type: string
@@ -471,9 +498,11 @@ spec:
             - allow
             type: object
           status:
-            description: Status is what the plane makes of a policy.
+            description: Whether the policy can admit any host. Not in Tetrate's format.
             properties:
               conditions:
+                description: The condition Effective is true when every part of the
+                  policy can admit a host.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -533,6 +562,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               observedGeneration:
+                description: The metadata.generation that this status describes.
                 format: int64
                 type: integer
               selectedGroups:

@@ -57,116 +57,105 @@ spec:
                   pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                   type: string
                 description: |-
-                  For each cluster, the namespace in which the hosts are registered. The
-                  plane's own cluster must be listed.
+                  For each cluster, the namespace in which the hosts are registered. The plane's own cluster must be listed. Here another namespace than
+                  the workload's must consent, with an annotation.
                 maxProperties: 64
                 type: object
               identitySelector:
-                description: Which hosts may join.
+                description: |-
+                  Which hosts may join: those that match all fields of any one entry. Entries match only within the accounts, projects and subscriptions
+                  that the plane trusts, which Gloo's docs do not ask for.
                 properties:
                   aws:
+                    description: Up to 1,024 selectors of EC2 instances.
                     items:
                       description: AWSSelector describes EC2 instances.
                       minProperties: 1
                       properties:
                         iamRole:
                           description: The name or ARN of the role in the instance
-                            profile.
+                            profile. Needs the cloud's API.
                           minLength: 1
                           type: string
                         imageId:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The id of the instance's AMI.
                           minLength: 1
                           type: string
                         instanceId:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The instance's id.
                           minLength: 1
                           type: string
                         region:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The instance's region.
                           minLength: 1
                           type: string
                         securityGroupId:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The id of any of the instance's security groups.
+                            Needs the cloud's API.
                           minLength: 1
                           type: string
                         securityGroupName:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The name of any of the instance's security
+                            groups. A name is unique only within a VPC. Needs the
+                            cloud's API.
                           minLength: 1
                           type: string
                         tag:
-                          description: Pair is an AWS tag or a Google label.
+                          description: A tag of the instance. Needs the cloud's API.
                           properties:
                             key:
-                              description: |-
-                                Value is the value of a selector's field. It cannot be empty, so that an
-                                unfilled template does not widen its entry.
+                              description: The key of the tag or label.
                               minLength: 1
                               type: string
                             value:
-                              description: Without a value, the key only has to exist.
+                              description: Its value. Without one, the key only has
+                                to exist.
                               type: string
                           required:
                           - key
                           type: object
                         zone:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The instance's availability zone.
                           minLength: 1
                           type: string
                       type: object
                     maxItems: 1024
                     type: array
                   azure:
+                    description: Up to 1,024 selectors of Azure virtual machines.
+                      They ignore case.
                     items:
                       description: AzureSelector describes Azure virtual machines.
                         It ignores case.
                       properties:
                         name:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The VM's name, within resourceGroup. Needs
+                            the cloud's API.
                           minLength: 1
                           type: string
                         resourceGroup:
                           description: |-
-                            The resource group of each thing that the entry names. It selects nothing
-                            by itself.
+                            The resource group of each thing that the entry names. For a network that is the network's own, which may not be the VM's. It selects
+                            nothing by itself.
                           minLength: 1
                           type: string
                         securityGroup:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The name of a network security group of the
+                            VM, within resourceGroup. Needs the cloud's API.
                           minLength: 1
                           type: string
                         subnet:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The name of a subnet of the VM, within virtualNetwork.
+                            Needs the cloud's API.
                           minLength: 1
                           type: string
                         subscriptionId:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The id of the VM's subscription.
                           minLength: 1
                           type: string
                         virtualNetwork:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The name of a virtual network of the VM, within
+                            resourceGroup. Needs the cloud's API.
                           minLength: 1
                           type: string
                       type: object
@@ -184,35 +173,32 @@ spec:
                     maxItems: 1024
                     type: array
                   gcp:
+                    description: Up to 1,024 selectors of Compute Engine instances.
                     items:
                       description: GCPSelector describes Compute Engine instances.
                       minProperties: 1
                       properties:
                         label:
-                          description: Pair is an AWS tag or a Google label.
+                          description: A label of the instance. Needs the cloud's
+                            API.
                           properties:
                             key:
-                              description: |-
-                                Value is the value of a selector's field. It cannot be empty, so that an
-                                unfilled template does not widen its entry.
+                              description: The key of the tag or label.
                               minLength: 1
                               type: string
                             value:
-                              description: Without a value, the key only has to exist.
+                              description: Its value. Without one, the key only has
+                                to exist.
                               type: string
                           required:
                           - key
                           type: object
                         name:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The instance's name.
                           minLength: 1
                           type: string
                         projectId:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The id of the instance's project.
                           minLength: 1
                           type: string
                         serviceAccount:
@@ -221,13 +207,12 @@ spec:
                           minLength: 1
                           type: string
                         tag:
-                          description: A network tag.
+                          description: A network tag of the instance. Needs the cloud's
+                            API.
                           minLength: 1
                           type: string
                         zone:
-                          description: |-
-                            Value is the value of a selector's field. It cannot be empty, so that an
-                            unfilled template does not widen its entry.
+                          description: The instance's zone.
                           minLength: 1
                           type: string
                       type: object
@@ -237,15 +222,22 @@ spec:
                     description: JoinToken says whether the group takes join tokens.
                     properties:
                       enable:
+                        description: Admits hosts that have a join token for the group.
+                          It is off by default. Turning it off also removes the hosts
+                          that joined that way.
                         type: boolean
                     type: object
                 type: object
               ports:
-                description: The ports on which the hosts listen.
+                description: |-
+                  The ports on which the hosts listen, up to 128. Callers use NAME.NAMESPACE.svc.cluster.local, where Gloo has
+                  NAME.NAMESPACE.ext.cluster.local.
                 items:
                   description: Port is a port on which the hosts listen.
                   properties:
                     name:
+                      description: The name of the Service's port. One that Kubernetes
+                        would refuse becomes PROTOCOL-NUMBER.
                       maxLength: 63
                       type: string
                     number:
@@ -255,9 +247,9 @@ spec:
                       minimum: 1
                       type: integer
                     protocol:
-                      description: |-
-                        HTTP, HTTPS, GRPC, HTTP2, MONGO, TCP or TLS, in any case. Without it
-                        Istio goes by the name.
+                      description: HTTP, HTTPS, GRPC, HTTP2, MONGO, TCP or TLS, in
+                        any case. Without it Istio goes by the name, or detects the
+                        protocol.
                       maxLength: 16
                       type: string
                       x-kubernetes-validations:
@@ -277,13 +269,15 @@ spec:
                   rule: self.all(a, !has(a.name) || size(a.name) == 0 || self.exists_one(b,
                     has(b.name) && b.name == a.name))
               readinessProbe:
-                description: Probe tells whether a host is ready for traffic.
+                description: Tells whether a host is ready for traffic. It has exactly
+                  one of httpGet, tcpSocket and exec.
                 properties:
                   exec:
                     description: Exec probes by running a command, which passes by
                       exiting with 0.
                     properties:
                       command:
+                        description: The program and its arguments.
                         items:
                           minLength: 1
                           type: string
@@ -293,7 +287,8 @@ spec:
                     - command
                     type: object
                   failureThreshold:
-                    description: Defaults to 3.
+                    description: How many probes in a row must fail for the host to
+                      become not ready. Defaults to 3.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
@@ -302,14 +297,16 @@ spec:
                     description: HTTPGet probes with a GET request.
                     properties:
                       httpHeaders:
-                        description: A name may be repeated.
+                        description: The request's headers. A name may be repeated.
                         items:
                           description: HTTPHeader is a header of a probe's request.
                           properties:
                             name:
+                              description: The header's name.
                               pattern: ^[-_A-Za-z0-9]+$
                               type: string
                             value:
+                              description: The header's value.
                               pattern: ^[^\x00\r\n]*$
                               type: string
                           required:
@@ -317,6 +314,7 @@ spec:
                           type: object
                         type: array
                       path:
+                        description: The path to request.
                         type: string
                       port:
                         description: PortNumber is a TCP port.
@@ -325,7 +323,7 @@ spec:
                         minimum: 1
                         type: integer
                       scheme:
-                        description: Defaults to HTTP.
+                        description: The request's scheme. Defaults to HTTP.
                         enum:
                         - HTTP
                         - HTTPS
@@ -334,18 +332,21 @@ spec:
                     - port
                     type: object
                   initialDelaySeconds:
+                    description: How long to wait before the first probe. Defaults
+                      to 0.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                   periodSeconds:
-                    description: Defaults to 10.
+                    description: The time between two probes. Defaults to 10.
                     format: int32
                     maximum: 2147483647
                     minimum: 1
                     type: integer
                   successThreshold:
-                    description: Defaults to 1.
+                    description: How many probes in a row must pass for the host to
+                      become ready. Defaults to 1.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
@@ -354,7 +355,7 @@ spec:
                     description: TCPSocket probes by connecting.
                     properties:
                       host:
-                        description: Defaults to localhost.
+                        description: The host to connect to. Defaults to localhost.
                         type: string
                       port:
                         description: PortNumber is a TCP port.
@@ -366,7 +367,7 @@ spec:
                     - port
                     type: object
                   timeoutSeconds:
-                    description: Defaults to 1.
+                    description: How long one probe may take. Defaults to 1.
                     format: int32
                     maximum: 2147483647
                     minimum: 1
@@ -382,14 +383,17 @@ spec:
             description: Status is what the plane has made of an external workload.
             properties:
               clusters:
-                description: The connected clusters other than the plane's own.
+                description: The state of the copy in each connected cluster other
+                  than the plane's own. Not in Gloo's format.
                 items:
                   description: ClusterStatus is the verdict on the copy in another
                     cluster.
                   properties:
                     message:
+                      description: The cause of the state, and how to fix it.
                       type: string
                     name:
+                      description: The cluster's name.
                       type: string
                     state:
                       description: State says how far a workload is in effect.
@@ -412,8 +416,10 @@ spec:
                 description: Common is the overall verdict.
                 properties:
                   message:
+                    description: The cause of the state, and how to fix it.
                     type: string
                   observedGeneration:
+                    description: The metadata.generation that this status describes.
                     format: int64
                     type: integer
                   state:
@@ -429,7 +435,8 @@ spec:
                 - state
                 type: object
               groupNamespace:
-                description: The namespace of the WorkloadGroup that hosts join.
+                description: The namespace of the WorkloadGroup that hosts join. Not
+                  in Gloo's format.
                 type: string
               numAppliedPolicies:
                 additionalProperties:
@@ -439,8 +446,9 @@ spec:
                   version and kind.
                 type: object
               ownedByWorkspace:
-                description: The workspace label of the workload's namespace, else
-                  that namespace's name.
+                description: |-
+                  The label onboarding.mesh.internal/workspace of the workload's namespace, else that namespace's name. There are no Gloo workspaces
+                  here.
                 type: string
             type: object
         required:

@@ -56,6 +56,8 @@ spec:
               and of its last registration.
             properties:
               dismissed:
+                description: Whether the host was removed because policy no longer
+                  admits it.
                 type: boolean
               enrollment:
                 description: EnrollmentStatus is a copy of a part of a host's enrollment.
@@ -74,24 +76,32 @@ spec:
                       set:
                         additionalProperties:
                           type: string
-                        description: These win over the host's own.
+                        description: The labels that were set. They win over the host's
+                          own.
                         maxProperties: 64
                         type: object
                     type: object
                   cordoned:
+                    description: Whether an operator has cordoned the host from the
+                      cluster.
                     type: boolean
                   created:
+                    description: When the host enrolled.
                     format: date-time
                     type: string
                   workload:
-                    description: Set if this is one of several workloads of a machine.
+                    description: The workload's name, if this is one of several on
+                      a machine.
                     type: string
                 type: object
               ephemeral:
+                description: Whether the plane forgets the host soon after it goes.
                 type: boolean
               evicted:
+                description: Whether an operator has evicted the host.
                 type: boolean
               group:
+                description: The name of the host's WorkloadGroup.
                 type: string
               identity:
                 description: Identity is the verified identity of a host.
@@ -100,6 +110,7 @@ spec:
                     description: AWSIdentity is a host in AWS.
                     properties:
                       account:
+                        description: The account id.
                         pattern: ^[0-9]{12}$
                         type: string
                       ec2:
@@ -109,6 +120,7 @@ spec:
                             description: Another spelling of iamRole.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -118,6 +130,7 @@ spec:
                             description: IAMRole is the role of an instance or task.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -129,6 +142,7 @@ spec:
                             minLength: 1
                             type: string
                           instanceId:
+                            description: The instance's id.
                             minLength: 1
                             type: string
                         type: object
@@ -139,11 +153,13 @@ spec:
                         description: ECSTask is an ECS task.
                         properties:
                           cluster:
+                            description: The name of the task's cluster.
                             type: string
                           iam_role:
                             description: Another spelling of iamRole.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -153,6 +169,7 @@ spec:
                             description: IAMRole is the role of an instance or task.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -162,15 +179,19 @@ spec:
                             description: Another spelling of taskId.
                             type: string
                           taskId:
+                            description: The task's id.
                             type: string
                         type: object
                       partition:
+                        description: The AWS partition, such as aws.
                         minLength: 1
                         type: string
                       region:
+                        description: The host's region.
                         minLength: 1
                         type: string
                       zone:
+                        description: The host's availability zone.
                         minLength: 1
                         type: string
                     required:
@@ -197,20 +218,24 @@ spec:
                               instance id, Azure''s vmId.'
                             type: string
                           name:
+                            description: The machine's name. Not in Tetrate's format.
                             type: string
                           serviceAccount:
                             description: The e-mail address of a Google instance's
-                              service account.
+                              service account. Not in Tetrate's format.
                             type: string
                         type: object
                       region:
+                        description: The VM's region. Not in Tetrate's format.
                         type: string
                       resource_group:
                         description: Another spelling of resourceGroup.
                         type: string
                       resourceGroup:
+                        description: The VM's resource group.
                         type: string
                       subscription:
+                        description: The id of the VM's subscription.
                         type: string
                     type: object
                   gcp:
@@ -228,10 +253,11 @@ spec:
                               instance id, Azure''s vmId.'
                             type: string
                           name:
+                            description: The machine's name. Not in Tetrate's format.
                             type: string
                           serviceAccount:
                             description: The e-mail address of a Google instance's
-                              service account.
+                              service account. Not in Tetrate's format.
                             type: string
                         type: object
                       project_id:
@@ -241,17 +267,21 @@ spec:
                         description: Another spelling of projectNumber.
                         type: string
                       projectId:
+                        description: The id of the instance's project.
                         type: string
                       projectNumber:
+                        description: The number of the instance's project.
                         type: string
                       region:
+                        description: The instance's region.
                         type: string
                       zone:
+                        description: The instance's zone.
                         type: string
                     type: object
                   joinToken:
-                    description: JoinTokenIdentity is a host that enrolled with a
-                      join token.
+                    description: A host that enrolled with a join token. Not in Tetrate's
+                      format.
                     properties:
                       key:
                         description: The fingerprint of the host's key, which tells
@@ -273,11 +303,14 @@ spec:
                       attributes:
                         additionalProperties:
                           type: string
+                        description: The attributes that the plane took from the token.
                         type: object
                       issuer:
+                        description: The token's iss claim.
                         pattern: ^https://[^?#]+$
                         type: string
                       subject:
+                        description: The token's sub claim.
                         pattern: ^[\x00-\x7F]+$
                         type: string
                     required:
@@ -295,13 +328,16 @@ spec:
                   went. It is empty if no replica saw that.
                 properties:
                   address:
+                    description: The host's last address.
                     type: string
                   agentVersion:
+                    description: The version of its agent.
                     type: string
                   cause:
-                    description: AbsenceCause says why a registration went.
+                    description: 'Why the registration was removed: Stopped or HostLost.'
                     type: string
                   hostname:
+                    description: What the host called itself.
                     type: string
                   labels:
                     additionalProperties:
@@ -309,8 +345,10 @@ spec:
                     description: The labels that the host added to its group's.
                     type: object
                   locality:
+                    description: The host's region/zone/subzone.
                     type: string
                   seen:
+                    description: When the host was last seen.
                     format: date-time
                     type: string
                 type: object

@@ -61,7 +61,7 @@ spec:
             description: AgentRolloutSpec is a target and a pace.
             properties:
               attempt:
-                description: Raising this lets hosts try again what they undid.
+                description: Raise this to have hosts try again what they rolled back.
                 format: int32
                 minimum: 0
                 type: integer
@@ -96,7 +96,8 @@ spec:
                 type: boolean
               readyTimeout:
                 default: 2m
-                description: How long a new agent may take to be linked and well.
+                description: How long a new agent may take to connect to the plane,
+                  and to serve if the old one did.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration from 1s to 30m
@@ -124,34 +125,39 @@ spec:
               worst group, and of each.'
             properties:
               draining:
-                description: The replaced sidecars that still run, and about how many
-                  connections they hold.
+                description: How many replaced sidecars still run.
                 format: int32
                 type: integer
               drainingConnections:
+                description: About how many connections the replaced sidecars hold.
                 format: int64
                 type: integer
               groups:
+                description: The progress of each group.
                 items:
                   description: GroupRollout is the progress of one group.
                   properties:
                     draining:
-                      description: The replaced sidecars that still run, and about
-                        how many connections they hold.
+                      description: How many replaced sidecars still run.
                       format: int32
                       type: integer
                     drainingConnections:
+                      description: About how many connections the replaced sidecars
+                        hold.
                       format: int64
                       type: integer
                     hosts:
+                      description: How many hosts there are to update.
                       format: int32
                       type: integer
                     message:
+                      description: What the rollout waits for, or why it has stopped.
                       type: string
                     name:
+                      description: The name of the WorkloadGroup.
                       type: string
                     phase:
-                      description: RolloutPhase is the verdict on a rollout.
+                      description: Complete, Progressing, Paused, Blocked or Halted.
                       type: string
                     previousVersion:
                       description: The version to which an undo returns.
@@ -179,15 +185,18 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               hosts:
+                description: How many hosts there are to update.
                 format: int32
                 type: integer
               message:
+                description: What the rollout waits for, or why it has stopped.
                 type: string
               observedGeneration:
+                description: The metadata.generation that this status describes.
                 format: int64
                 type: integer
               phase:
-                description: RolloutPhase is the verdict on a rollout.
+                description: Complete, Progressing, Paused, Blocked or Halted.
                 type: string
               skipped:
                 description: The hosts that take no updates of their agent, which

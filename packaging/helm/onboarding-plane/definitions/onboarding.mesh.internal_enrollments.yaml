@@ -66,10 +66,12 @@ spec:
                 description: What the cloud last said of the host.
                 properties:
                   addresses:
+                    description: The host's addresses, as its cloud lists them.
                     items:
                       description: Address is one of a host's addresses.
                       properties:
                         ip:
+                          description: The IP address.
                           maxLength: 45
                           type: string
                           x-kubernetes-validations:
@@ -91,35 +93,44 @@ spec:
                     description: AWSFacts describes an EC2 instance.
                     properties:
                       imageId:
+                        description: The id of the instance's AMI.
                         type: string
                       roleArn:
+                        description: The ARN of the role in the instance profile.
                         type: string
                       securityGroupIds:
+                        description: The ids of the instance's security groups.
                         items:
                           type: string
                         type: array
                       securityGroupNames:
+                        description: The names of the instance's security groups.
                         items:
                           type: string
                         type: array
                       tags:
                         additionalProperties:
                           type: string
+                        description: The instance's tags.
                         type: object
                     type: object
                   azure:
                     description: AzureFacts describes an Azure virtual machine.
                     properties:
                       resourceId:
+                        description: The VM's resource id.
                         type: string
                       securityGroups:
+                        description: The VM's network security groups.
                         items:
                           description: AzureResource is a name, which is unique only
                             within its resource group.
                           properties:
                             name:
+                              description: The resource's name.
                               type: string
                             resourceGroup:
+                              description: The resource's group.
                               type: string
                           required:
                           - name
@@ -127,18 +138,21 @@ spec:
                           type: object
                         type: array
                       subnets:
+                        description: The VM's subnets.
                         items:
                           description: AzureSubnet is a subnet of a virtual network.
                           properties:
                             name:
+                              description: The subnet's name.
                               type: string
                             virtualNetwork:
-                              description: AzureResource is a name, which is unique
-                                only within its resource group.
+                              description: The subnet's virtual network.
                               properties:
                                 name:
+                                  description: The resource's name.
                                   type: string
                                 resourceGroup:
+                                  description: The resource's group.
                                   type: string
                               required:
                               - name
@@ -160,6 +174,7 @@ spec:
                       labels:
                         additionalProperties:
                           type: string
+                        description: The instance's labels.
                         type: object
                       tags:
                         description: The network tags.
@@ -168,7 +183,7 @@ spec:
                         type: array
                     type: object
                   locality:
-                    description: As region/zone.
+                    description: The host's region/zone.
                     type: string
                   lookedUp:
                     description: Whether the cloud's API was asked. If not, only signed
@@ -188,7 +203,8 @@ spec:
                   set:
                     additionalProperties:
                       type: string
-                    description: These win over the host's own.
+                    description: The labels that were set. They win over the host's
+                      own.
                     maxProperties: 64
                     type: object
                 type: object
@@ -523,8 +539,9 @@ spec:
                 - identity
                 type: object
               dismissed:
-                description: The grace period that followed has ended. The host may
-                  return if policy admits it again.
+                description: The host was removed because policy no longer admits
+                  it and its grace period has ended. It may return if policy admits
+                  it again.
                 type: boolean
               ephemeral:
                 description: The host is an ECS task or came by an ephemeral token,
@@ -539,6 +556,7 @@ spec:
                   that policy accepts.
                 type: boolean
               group:
+                description: The name of the host's WorkloadGroup.
                 type: string
               host:
                 description: The name of the host's registration.
@@ -550,6 +568,7 @@ spec:
                     description: AWSIdentity is a host in AWS.
                     properties:
                       account:
+                        description: The account id.
                         pattern: ^[0-9]{12}$
                         type: string
                       ec2:
@@ -559,6 +578,7 @@ spec:
                             description: Another spelling of iamRole.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -568,6 +588,7 @@ spec:
                             description: IAMRole is the role of an instance or task.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -579,6 +600,7 @@ spec:
                             minLength: 1
                             type: string
                           instanceId:
+                            description: The instance's id.
                             minLength: 1
                             type: string
                         type: object
@@ -589,11 +611,13 @@ spec:
                         description: ECSTask is an ECS task.
                         properties:
                           cluster:
+                            description: The name of the task's cluster.
                             type: string
                           iam_role:
                             description: Another spelling of iamRole.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -603,6 +627,7 @@ spec:
                             description: IAMRole is the role of an instance or task.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -612,15 +637,19 @@ spec:
                             description: Another spelling of taskId.
                             type: string
                           taskId:
+                            description: The task's id.
                             type: string
                         type: object
                       partition:
+                        description: The AWS partition, such as aws.
                         minLength: 1
                         type: string
                       region:
+                        description: The host's region.
                         minLength: 1
                         type: string
                       zone:
+                        description: The host's availability zone.
                         minLength: 1
                         type: string
                     required:
@@ -647,20 +676,24 @@ spec:
                               instance id, Azure''s vmId.'
                             type: string
                           name:
+                            description: The machine's name. Not in Tetrate's format.
                             type: string
                           serviceAccount:
                             description: The e-mail address of a Google instance's
-                              service account.
+                              service account. Not in Tetrate's format.
                             type: string
                         type: object
                       region:
+                        description: The VM's region. Not in Tetrate's format.
                         type: string
                       resource_group:
                         description: Another spelling of resourceGroup.
                         type: string
                       resourceGroup:
+                        description: The VM's resource group.
                         type: string
                       subscription:
+                        description: The id of the VM's subscription.
                         type: string
                     type: object
                   gcp:
@@ -678,10 +711,11 @@ spec:
                               instance id, Azure''s vmId.'
                             type: string
                           name:
+                            description: The machine's name. Not in Tetrate's format.
                             type: string
                           serviceAccount:
                             description: The e-mail address of a Google instance's
-                              service account.
+                              service account. Not in Tetrate's format.
                             type: string
                         type: object
                       project_id:
@@ -691,17 +725,21 @@ spec:
                         description: Another spelling of projectNumber.
                         type: string
                       projectId:
+                        description: The id of the instance's project.
                         type: string
                       projectNumber:
+                        description: The number of the instance's project.
                         type: string
                       region:
+                        description: The instance's region.
                         type: string
                       zone:
+                        description: The instance's zone.
                         type: string
                     type: object
                   joinToken:
-                    description: JoinTokenIdentity is a host that enrolled with a
-                      join token.
+                    description: A host that enrolled with a join token. Not in Tetrate's
+                      format.
                     properties:
                       key:
                         description: The fingerprint of the host's key, which tells
@@ -723,11 +761,14 @@ spec:
                       attributes:
                         additionalProperties:
                           type: string
+                        description: The attributes that the plane took from the token.
                         type: object
                       issuer:
+                        description: The token's iss claim.
                         pattern: ^https://[^?#]+$
                         type: string
                       subject:
+                        description: The token's sub claim.
                         pattern: ^[\x00-\x7F]+$
                         type: string
                     required:
@@ -758,25 +799,30 @@ spec:
                 - since
                 type: object
               namespace:
-                description: The namespace and name of the host's group.
+                description: The namespace of the host's WorkloadGroup.
                 type: string
               proven:
-                description: What the host may go on using until it has switched.
-                  Its registration says so too, but goes at every stop.
+                description: |-
+                  The revision and service account that the host may keep using until it has switched. The registration has them too, but is deleted at
+                  every stop.
                 properties:
                   groupUID:
-                    description: The group that gave them. They count in no other,
-                      even one of the same name.
+                    description: The UID of the group that they came from. They do
+                      not apply to a new group of the same name.
                     type: string
                   permittedRevision:
-                    description: Those that the host was last permitted to move to,
-                      since it can finish a trial with no link.
+                    description: The revision that the host was last permitted to
+                      move to, since it can finish a trial while it is disconnected.
                     type: string
                   permittedServiceAccount:
+                    description: The service account that it was last permitted to
+                      move to.
                     type: string
                   revision:
+                    description: The sidecar's Istio revision.
                     type: string
                   serviceAccount:
+                    description: The sidecar's service account.
                     type: string
                 type: object
               publicKey:
@@ -784,7 +830,7 @@ spec:
                 format: byte
                 type: string
               restart:
-                description: Names the last restart of the sidecar that an operator
+                description: The id of the last restart of the sidecar that an operator
                   asked for.
                 type: string
               unadmittedSince:

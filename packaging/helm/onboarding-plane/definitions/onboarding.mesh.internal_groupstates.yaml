@@ -56,7 +56,7 @@ spec:
             description: GroupStateSpec is the state of a group's changes.
             properties:
               agents:
-                description: The same for the updates of the group's agents.
+                description: The state of the updates of the group's agents.
                 properties:
                   completed:
                     description: The last change that every host ran and served on.
@@ -65,8 +65,10 @@ spec:
                     description: Why the rollout has stopped.
                     properties:
                       generation:
+                        description: The generation of the group's settings that failed.
                         type: string
                       message:
+                        description: Which host failed, and why.
                         type: string
                       release:
                         description: The version and attempt of the rollout, if the
@@ -74,6 +76,7 @@ spec:
                           not lift the halt.
                         type: string
                       since:
+                        description: When the change halted.
                         format: date-time
                         type: string
                     type: object
@@ -88,9 +91,11 @@ spec:
                             the cordon has interrupted, if any.
                           type: string
                         host:
+                          description: The host's name.
                           type: string
                         kind:
-                          description: TurnKind says what a turn is for.
+                          description: 'What the turn is for: Generation, OwnChange
+                            or Cordon.'
                           type: string
                         othersServe:
                           description: The host does not serve on an unproven generation,
@@ -120,13 +125,16 @@ spec:
                 description: The last generation that every host ran and served on.
                 type: string
               group:
+                description: The name of the WorkloadGroup.
                 type: string
               halt:
                 description: Why a change has stopped.
                 properties:
                   generation:
+                    description: The generation of the group's settings that failed.
                     type: string
                   message:
+                    description: Which host failed, and why.
                     type: string
                   release:
                     description: The version and attempt of the rollout, if the change
@@ -134,18 +142,20 @@ spec:
                       halt.
                     type: string
                   since:
+                    description: When the change halted.
                     format: date-time
                     type: string
                 type: object
               namespace:
+                description: The namespace of the WorkloadGroup.
                 type: string
               proven:
                 description: What new hosts get until the group's present settings
                   are proven.
                 properties:
                   groupUID:
-                    description: The group that had them. They count in no other,
-                      even one of the same name.
+                    description: The UID of the group that had these settings. They
+                      do not apply to a new group of the same name.
                     type: string
                   inputs:
                     description: The group and the mesh's settings, as JSON.
@@ -167,9 +177,11 @@ spec:
                         cordon has interrupted, if any.
                       type: string
                     host:
+                      description: The host's name.
                       type: string
                     kind:
-                      description: TurnKind says what a turn is for.
+                      description: 'What the turn is for: Generation, OwnChange or
+                        Cordon.'
                       type: string
                     othersServe:
                       description: The host does not serve on an unproven generation,

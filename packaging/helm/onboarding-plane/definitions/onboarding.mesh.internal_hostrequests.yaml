@@ -68,7 +68,7 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: 'For label: the labels to set, and the keys to remove.'
+                    description: 'For label: the labels to set.'
                     maxProperties: 64
                     type: object
                   queued:
@@ -79,6 +79,7 @@ spec:
                     maxLength: 256
                     type: string
                   removeLabels:
+                    description: 'For label: the keys to remove.'
                     items:
                       maxLength: 317
                       type: string
@@ -110,6 +111,7 @@ spec:
                 - verb
                 type: object
               hosts:
+                description: The names of up to 100 hosts.
                 items:
                   maxLength: 253
                   type: string
@@ -121,8 +123,7 @@ spec:
                   never passes through the API server.
                 properties:
                   follow:
-                    description: 'For logs: wait for more, start with this many lines,
-                      and leave out those that are older than this.'
+                    description: 'For logs: wait for more lines.'
                     type: boolean
                   level:
                     description: 'For log-level: LEVEL, or LOGGER:LEVEL,...'
@@ -147,10 +148,13 @@ spec:
                     pattern: ^[0-9a-f]{64}$
                     type: string
                   sinceSeconds:
+                    description: 'For logs: leave out the lines that are older than
+                      this.'
                     format: int32
                     minimum: 0
                     type: integer
                   tail:
+                    description: 'For logs: start with this many lines.'
                     format: int32
                     maximum: 100000
                     minimum: 0
@@ -175,12 +179,15 @@ spec:
                       items:
                         type: string
                       type: array
+                    description: The user's extra attributes.
                     type: object
                   groups:
+                    description: The user's groups.
                     items:
                       type: string
                     type: array
                   uid:
+                    description: The user's UID.
                     type: string
                 type: object
             required:
@@ -199,8 +206,11 @@ spec:
                 description: Set once the plane has answered.
                 properties:
                   endpoint:
+                    description: The plane's advertised HOST:PORT.
                     type: string
                   presentsRoot:
+                    description: Whether the plane sends its root certificate in the
+                      TLS handshake, so that a token needs only that root's hash.
                     type: boolean
                   propagationDelay:
                     description: How long a withdrawal takes to reach every caller.
@@ -217,9 +227,10 @@ spec:
                   description: Result is what came of an action on one host.
                   properties:
                     error:
-                      description: Why nothing has.
+                      description: Why the action failed on this host.
                       type: string
                     host:
+                      description: The host's name.
                       type: string
                     outcome:
                       description: What has happened, in words that follow the host's

@@ -42,7 +42,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          JoinToken lets a number of hosts enrol in one group of its namespace. It
+          JoinToken lets a number of hosts enroll in one group of its namespace. It
           holds only the hash of the secret.
         properties:
           apiVersion:
@@ -66,7 +66,7 @@ spec:
             description: JoinTokenSpec is what a token allows.
             properties:
               allowedRanges:
-                description: The CIDRs from which a host may connect to enrol. Empty
+                description: The CIDRs from which a host may connect to enroll. Empty
                   means anywhere.
                 items:
                   maxLength: 49
@@ -77,10 +77,11 @@ spec:
                 maxItems: 64
                 type: array
               ephemeral:
-                description: The hosts are forgotten soon after they go, which suits
-                  those that an autoscaler replaces.
+                description: Delete each host's enrollment soon after the host goes,
+                  which suits an autoscaling group.
                 type: boolean
               expiresAt:
+                description: When the token stops enrolling hosts.
                 format: date-time
                 type: string
               group:
@@ -89,7 +90,7 @@ spec:
                 minLength: 1
                 type: string
               revoked:
-                description: A revoked token enrols nobody. Hosts that it has enrolled
+                description: A revoked token enrolls nobody. Hosts that it has enrolled
                   stay.
                 type: boolean
               roots:
@@ -111,7 +112,7 @@ spec:
                 type: string
               uses:
                 default: 1
-                description: How many hosts may enrol.
+                description: How many hosts may enroll.
                 format: int32
                 minimum: 1
                 type: integer
@@ -143,6 +144,7 @@ spec:
                   type: string
                 type: array
               used:
+                description: How many hosts have enrolled with the token.
                 format: int32
                 type: integer
             type: object

@@ -63,14 +63,14 @@ spec:
                   or more than one minor version behind it, which Istio does not support.
                 type: boolean
               attempt:
-                description: Raising this lets hosts try again what they undid.
+                description: Raise this to have hosts try again what they rolled back.
                 format: int32
                 minimum: 0
                 type: integer
               canary:
                 default: 1
-                description: How many hosts of each group must pass their soak before
-                  the rest start.
+                description: How many hosts of each group must be healthy for the
+                  soak time before the rest start.
                 format: int32
                 minimum: 1
                 type: integer
@@ -91,8 +91,9 @@ spec:
                 - type: integer
                 - type: string
                 default: 1
-                description: How many hosts of each group, or what share such as 10%,
-                  may be out of rotation when another starts a change.
+                description: 'The disruption budget: how many hosts of each group,
+                  or what share such as 10%, may be out of rotation when another starts
+                  a change.'
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be at least 1, or a share from 1% to 100%
@@ -102,19 +103,22 @@ spec:
                 type: boolean
               readyTimeout:
                 default: 2m
-                description: How long a host may take to be healthy on the new sidecar.
+                description: How long a host may take to become healthy on the new
+                  sidecar.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration of 1s or more
                   rule: duration(self) >= duration('1s')
               soak:
                 default: 1m
-                description: How long a new sidecar must run without a crash to count.
+                description: How long a host must stay healthy on the new sidecar
+                  to count as updated.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration such as 30s
                   rule: duration(self) >= duration('0s')
               version:
+                description: The sidecar version to run. Set this or followControlPlane.
                 pattern: ^[0-9A-Za-z][0-9A-Za-z.+~_-]{0,127}$
                 type: string
             required:
@@ -128,34 +132,39 @@ spec:
               worst group, and of each.'
             properties:
               draining:
-                description: The replaced sidecars that still run, and about how many
-                  connections they hold.
+                description: How many replaced sidecars still run.
                 format: int32
                 type: integer
               drainingConnections:
+                description: About how many connections the replaced sidecars hold.
                 format: int64
                 type: integer
               groups:
+                description: The progress of each group.
                 items:
                   description: GroupRollout is the progress of one group.
                   properties:
                     draining:
-                      description: The replaced sidecars that still run, and about
-                        how many connections they hold.
+                      description: How many replaced sidecars still run.
                       format: int32
                       type: integer
                     drainingConnections:
+                      description: About how many connections the replaced sidecars
+                        hold.
                       format: int64
                       type: integer
                     hosts:
+                      description: How many hosts there are to update.
                       format: int32
                       type: integer
                     message:
+                      description: What the rollout waits for, or why it has stopped.
                       type: string
                     name:
+                      description: The name of the WorkloadGroup.
                       type: string
                     phase:
-                      description: RolloutPhase is the verdict on a rollout.
+                      description: Complete, Progressing, Paused, Blocked or Halted.
                       type: string
                     previousVersion:
                       description: The version to which an undo returns.
@@ -183,15 +192,18 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               hosts:
+                description: How many hosts there are to update.
                 format: int32
                 type: integer
               message:
+                description: What the rollout waits for, or why it has stopped.
                 type: string
               observedGeneration:
+                description: The metadata.generation that this status describes.
                 format: int64
                 type: integer
               phase:
-                description: RolloutPhase is the verdict on a rollout.
+                description: Complete, Progressing, Paused, Blocked or Halted.
                 type: string
               skipped:
                 description: The hosts that take no updates of their agent, which

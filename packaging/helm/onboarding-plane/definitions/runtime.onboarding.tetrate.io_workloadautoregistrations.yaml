@@ -73,6 +73,7 @@ spec:
                     description: AWSIdentity is a host in AWS.
                     properties:
                       account:
+                        description: The account id.
                         pattern: ^[0-9]{12}$
                         type: string
                       ec2:
@@ -82,6 +83,7 @@ spec:
                             description: Another spelling of iamRole.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -91,6 +93,7 @@ spec:
                             description: IAMRole is the role of an instance or task.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -102,6 +105,7 @@ spec:
                             minLength: 1
                             type: string
                           instanceId:
+                            description: The instance's id.
                             minLength: 1
                             type: string
                         type: object
@@ -112,11 +116,13 @@ spec:
                         description: ECSTask is an ECS task.
                         properties:
                           cluster:
+                            description: The name of the task's cluster.
                             type: string
                           iam_role:
                             description: Another spelling of iamRole.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -126,6 +132,7 @@ spec:
                             description: IAMRole is the role of an instance or task.
                             properties:
                               name:
+                                description: The role's name.
                                 minLength: 1
                                 type: string
                             required:
@@ -135,15 +142,19 @@ spec:
                             description: Another spelling of taskId.
                             type: string
                           taskId:
+                            description: The task's id.
                             type: string
                         type: object
                       partition:
+                        description: The AWS partition, such as aws.
                         minLength: 1
                         type: string
                       region:
+                        description: The host's region.
                         minLength: 1
                         type: string
                       zone:
+                        description: The host's availability zone.
                         minLength: 1
                         type: string
                     required:
@@ -170,20 +181,24 @@ spec:
                               instance id, Azure''s vmId.'
                             type: string
                           name:
+                            description: The machine's name. Not in Tetrate's format.
                             type: string
                           serviceAccount:
                             description: The e-mail address of a Google instance's
-                              service account.
+                              service account. Not in Tetrate's format.
                             type: string
                         type: object
                       region:
+                        description: The VM's region. Not in Tetrate's format.
                         type: string
                       resource_group:
                         description: Another spelling of resourceGroup.
                         type: string
                       resourceGroup:
+                        description: The VM's resource group.
                         type: string
                       subscription:
+                        description: The id of the VM's subscription.
                         type: string
                     type: object
                   gcp:
@@ -201,10 +216,11 @@ spec:
                               instance id, Azure''s vmId.'
                             type: string
                           name:
+                            description: The machine's name. Not in Tetrate's format.
                             type: string
                           serviceAccount:
                             description: The e-mail address of a Google instance's
-                              service account.
+                              service account. Not in Tetrate's format.
                             type: string
                         type: object
                       project_id:
@@ -214,17 +230,21 @@ spec:
                         description: Another spelling of projectNumber.
                         type: string
                       projectId:
+                        description: The id of the instance's project.
                         type: string
                       projectNumber:
+                        description: The number of the instance's project.
                         type: string
                       region:
+                        description: The instance's region.
                         type: string
                       zone:
+                        description: The instance's zone.
                         type: string
                     type: object
                   joinToken:
-                    description: JoinTokenIdentity is a host that enrolled with a
-                      join token.
+                    description: A host that enrolled with a join token. Not in Tetrate's
+                      format.
                     properties:
                       key:
                         description: The fingerprint of the host's key, which tells
@@ -246,11 +266,14 @@ spec:
                       attributes:
                         additionalProperties:
                           type: string
+                        description: The attributes that the plane took from the token.
                         type: object
                       issuer:
+                        description: The token's iss claim.
                         pattern: ^https://[^?#]+$
                         type: string
                       subject:
+                        description: The token's sub claim.
                         pattern: ^[\x00-\x7F]+$
                         type: string
                     required:
@@ -270,6 +293,7 @@ spec:
                     description: Agent describes the host's agent.
                     properties:
                       version:
+                        description: The agent's version.
                         minLength: 1
                         type: string
                     required:
@@ -279,10 +303,12 @@ spec:
                     description: Host describes the machine.
                     properties:
                       addresses:
+                        description: The addresses that the host reports.
                         items:
                           description: Address is one of a host's addresses.
                           properties:
                             ip:
+                              description: The IP address.
                               maxLength: 45
                               type: string
                               x-kubernetes-validations:
@@ -303,7 +329,8 @@ spec:
                         minItems: 1
                         type: array
                       locality:
-                        description: As region/zone/subzone.
+                        description: The host's region/zone/subzone. Not in Tetrate's
+                          format.
                         type: string
                     required:
                     - addresses
@@ -334,10 +361,13 @@ spec:
                         description: IstioSidecar describes an Istio sidecar.
                         properties:
                           revision:
+                            description: The Istio revision that the sidecar belongs
+                              to.
                             maxLength: 56
                             pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                             type: string
                           version:
+                            description: The sidecar's version.
                             minLength: 1
                             type: string
                         required:
@@ -365,7 +395,8 @@ spec:
             - registration
             type: object
           status:
-            description: Status is what the plane observes.
+            description: What the plane observes. Tetrate's format has only observedGeneration,
+              conditions and activeAgentConnection.connectedTo.
             properties:
               activeAgentConnection:
                 description: AgentConnection is a host's link.
@@ -405,9 +436,10 @@ spec:
                     description: Why it refuses the change on offer.
                     type: string
                   rejected:
-                    description: The change that it tried and undid, and why.
+                    description: The change that the host tried and rolled back.
                     type: string
                   rejection:
+                    description: Why it rolled that change back.
                     type: string
                   staged:
                     description: The change that it is ready to install.
@@ -431,6 +463,8 @@ spec:
                 description: The one of those to which the sidecar's certificate chains.
                 type: string
               conditions:
+                description: AgentConnected, Healthy and ConfigRejected. Tetrate has
+                  only the first.
                 items:
                   description: |-
                     Condition is Kubernetes' condition with Tetrate's rules, under which the
@@ -486,17 +520,22 @@ spec:
                       set:
                         additionalProperties:
                           type: string
-                        description: These win over the host's own.
+                        description: The labels that were set. They win over the host's
+                          own.
                         maxProperties: 64
                         type: object
                     type: object
                   cordoned:
+                    description: Whether an operator has cordoned the host from the
+                      cluster.
                     type: boolean
                   created:
+                    description: When the host enrolled.
                     format: date-time
                     type: string
                   workload:
-                    description: Set if this is one of several workloads of a machine.
+                    description: The workload's name, if this is one of several on
+                      a machine.
                     type: string
                 type: object
               entry:
@@ -558,6 +597,7 @@ spec:
                   type: string
                 type: array
               observedGeneration:
+                description: The metadata.generation that this status describes.
                 format: int64
                 type: integer
               planeRoots:
@@ -572,21 +612,24 @@ spec:
                   of its sidecar. A generation names the settings that a group shares.
                 properties:
                   draining:
-                    description: How many replaced sidecars still run, and about how
-                      many connections they hold.
+                    description: How many replaced sidecars still run.
                     format: int32
                     type: integer
                   drainingConnections:
+                    description: About how many connections the replaced sidecars
+                      hold.
                     format: int32
                     type: integer
                   failedRestart:
+                    description: The last restart from the cluster that the host rolled
+                      back.
                     type: string
                   onTrial:
                     description: Whether it may yet undo the running generation.
                     type: boolean
                   overlaps:
-                    description: Whether its next sidecar will start beside the old
-                      one, and if it must be withdrawn first, why.
+                    description: Whether the next sidecar will start beside the old
+                      one.
                     type: boolean
                   ownChange:
                     description: The host's name for a change of its own that needs
@@ -600,29 +643,30 @@ spec:
                       change was at fault.
                     type: string
                   probe:
-                    description: The digest of the probe in use, and why the group's
-                      newer one fails.
+                    description: The digest of the probe in use.
                     type: string
                   probeProblem:
+                    description: Why the group's newer probe fails.
                     type: string
                   problem:
                     description: Why a generation was rejected, or cannot be staged.
                     type: string
                   provenRevision:
-                    description: |-
-                      The revision and service account of the last generation that passed its
+                    description: The revision of the last generation that passed its
                       trial, which the host may use until it has switched.
                     type: string
                   provenServiceAccount:
+                    description: The service account of that generation.
                     type: string
                   rejected:
                     description: The generation that it tried and undid.
                     type: string
                   restart:
                     description: The last restart from the cluster that the host has
-                      made, or else the one that it undid, and why.
+                      made.
                     type: string
                   restartProblem:
+                    description: Why the host rolled that restart back.
                     type: string
                   running:
                     description: The generation that it runs.
@@ -637,6 +681,8 @@ spec:
                     description: The generation that the host should run.
                     type: string
                   withdrawalReason:
+                    description: Why the host must stop serving before its sidecar
+                      is replaced.
                     type: string
                 type: object
               silence:
