@@ -311,7 +311,7 @@ spec:
                                 properties:
                                   clusters:
                                     description: The allowed names of the task's cluster.
-                                      Empty allows any.
+                                      Empty allows any. Needs the cloud's API.
                                     items:
                                       minLength: 1
                                       type: string
@@ -324,7 +324,7 @@ spec:
                                     type: array
                                   iamRoleNames:
                                     description: The allowed names of the task role.
-                                      Empty allows any.
+                                      Empty allows any. Needs the cloud's API.
                                     items:
                                       minLength: 1
                                       type: string

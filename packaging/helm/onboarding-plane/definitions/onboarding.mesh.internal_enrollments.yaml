@@ -226,10 +226,12 @@ spec:
                       identity. Nothing in it rests on the host's word.
                     properties:
                       addresses:
+                        description: The host's addresses, as its cloud lists them.
                         items:
                           description: Address is one of a host's addresses.
                           properties:
                             ip:
+                              description: The IP address.
                               maxLength: 45
                               type: string
                               x-kubernetes-validations:
@@ -252,35 +254,44 @@ spec:
                         description: AWSFacts describes an EC2 instance.
                         properties:
                           imageId:
+                            description: The id of the instance's AMI.
                             type: string
                           roleArn:
+                            description: The ARN of the role in the instance profile.
                             type: string
                           securityGroupIds:
+                            description: The ids of the instance's security groups.
                             items:
                               type: string
                             type: array
                           securityGroupNames:
+                            description: The names of the instance's security groups.
                             items:
                               type: string
                             type: array
                           tags:
                             additionalProperties:
                               type: string
+                            description: The instance's tags.
                             type: object
                         type: object
                       azure:
                         description: AzureFacts describes an Azure virtual machine.
                         properties:
                           resourceId:
+                            description: The VM's resource id.
                             type: string
                           securityGroups:
+                            description: The VM's network security groups.
                             items:
                               description: AzureResource is a name, which is unique
                                 only within its resource group.
                               properties:
                                 name:
+                                  description: The resource's name.
                                   type: string
                                 resourceGroup:
+                                  description: The resource's group.
                                   type: string
                               required:
                               - name
@@ -288,18 +299,21 @@ spec:
                               type: object
                             type: array
                           subnets:
+                            description: The VM's subnets.
                             items:
                               description: AzureSubnet is a subnet of a virtual network.
                               properties:
                                 name:
+                                  description: The subnet's name.
                                   type: string
                                 virtualNetwork:
-                                  description: AzureResource is a name, which is unique
-                                    only within its resource group.
+                                  description: The subnet's virtual network.
                                   properties:
                                     name:
+                                      description: The resource's name.
                                       type: string
                                     resourceGroup:
+                                      description: The resource's group.
                                       type: string
                                   required:
                                   - name
@@ -321,6 +335,7 @@ spec:
                           labels:
                             additionalProperties:
                               type: string
+                            description: The instance's labels.
                             type: object
                           tags:
                             description: The network tags.
@@ -329,7 +344,7 @@ spec:
                             type: array
                         type: object
                       locality:
-                        description: As region/zone.
+                        description: The host's region/zone.
                         type: string
                       lookedUp:
                         description: Whether the cloud's API was asked. If not, only
@@ -343,6 +358,7 @@ spec:
                         description: AWSIdentity is a host in AWS.
                         properties:
                           account:
+                            description: The account id.
                             pattern: ^[0-9]{12}$
                             type: string
                           ec2:
@@ -352,6 +368,7 @@ spec:
                                 description: Another spelling of iamRole.
                                 properties:
                                   name:
+                                    description: The role's name.
                                     minLength: 1
                                     type: string
                                 required:
@@ -362,6 +379,7 @@ spec:
                                   task.
                                 properties:
                                   name:
+                                    description: The role's name.
                                     minLength: 1
                                     type: string
                                 required:
@@ -373,6 +391,7 @@ spec:
                                 minLength: 1
                                 type: string
                               instanceId:
+                                description: The instance's id.
                                 minLength: 1
                                 type: string
                             type: object
@@ -383,11 +402,13 @@ spec:
                             description: ECSTask is an ECS task.
                             properties:
                               cluster:
+                                description: The name of the task's cluster.
                                 type: string
                               iam_role:
                                 description: Another spelling of iamRole.
                                 properties:
                                   name:
+                                    description: The role's name.
                                     minLength: 1
                                     type: string
                                 required:
@@ -398,6 +419,7 @@ spec:
                                   task.
                                 properties:
                                   name:
+                                    description: The role's name.
                                     minLength: 1
                                     type: string
                                 required:
@@ -407,15 +429,19 @@ spec:
                                 description: Another spelling of taskId.
                                 type: string
                               taskId:
+                                description: The task's id.
                                 type: string
                             type: object
                           partition:
+                            description: The AWS partition, such as aws.
                             minLength: 1
                             type: string
                           region:
+                            description: The host's region.
                             minLength: 1
                             type: string
                           zone:
+                            description: The host's availability zone.
                             minLength: 1
                             type: string
                         required:
@@ -442,20 +468,25 @@ spec:
                                   Google''s instance id, Azure''s vmId.'
                                 type: string
                               name:
+                                description: The machine's name. Not in Tetrate's
+                                  format.
                                 type: string
                               serviceAccount:
                                 description: The e-mail address of a Google instance's
-                                  service account.
+                                  service account. Not in Tetrate's format.
                                 type: string
                             type: object
                           region:
+                            description: The VM's region. Not in Tetrate's format.
                             type: string
                           resource_group:
                             description: Another spelling of resourceGroup.
                             type: string
                           resourceGroup:
+                            description: The VM's resource group.
                             type: string
                           subscription:
+                            description: The id of the VM's subscription.
                             type: string
                         type: object
                       gcp:
@@ -473,10 +504,12 @@ spec:
                                   Google''s instance id, Azure''s vmId.'
                                 type: string
                               name:
+                                description: The machine's name. Not in Tetrate's
+                                  format.
                                 type: string
                               serviceAccount:
                                 description: The e-mail address of a Google instance's
-                                  service account.
+                                  service account. Not in Tetrate's format.
                                 type: string
                             type: object
                           project_id:
@@ -486,17 +519,21 @@ spec:
                             description: Another spelling of projectNumber.
                             type: string
                           projectId:
+                            description: The id of the instance's project.
                             type: string
                           projectNumber:
+                            description: The number of the instance's project.
                             type: string
                           region:
+                            description: The instance's region.
                             type: string
                           zone:
+                            description: The instance's zone.
                             type: string
                         type: object
                       joinToken:
-                        description: JoinTokenIdentity is a host that enrolled with
-                          a join token.
+                        description: A host that enrolled with a join token. Not in
+                          Tetrate's format.
                         properties:
                           key:
                             description: The fingerprint of the host's key, which
@@ -518,11 +555,15 @@ spec:
                           attributes:
                             additionalProperties:
                               type: string
+                            description: The attributes that the plane took from the
+                              token.
                             type: object
                           issuer:
+                            description: The token's iss claim.
                             pattern: ^https://[^?#]+$
                             type: string
                           subject:
+                            description: The token's sub claim.
                             pattern: ^[\x00-\x7F]+$
                             type: string
                         required:
@@ -790,8 +831,10 @@ spec:
                       lists it. That ends its admission, as no other failure does.
                     type: boolean
                   message:
+                    description: Why the first one failed.
                     type: string
                   since:
+                    description: When the look-ups began to fail.
                     format: date-time
                     type: string
                 required:
