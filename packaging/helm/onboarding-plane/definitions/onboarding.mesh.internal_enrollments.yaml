@@ -216,9 +216,9 @@ spec:
                 description: A cordoned host gets no traffic.
                 type: boolean
               corrected:
-                description: What the cloud now says of such an earlier host, if policy
-                  would remove it for that. It does not count against the host while
-                  that stays registered.
+                description: |-
+                  For a host without followsCloud: what the cloud now says of it, if policy would remove it for that. It does not count against the host
+                  while that stays registered.
                 properties:
                   cloud:
                     description: |-
