@@ -60,7 +60,7 @@ type updateMesh struct {
 
 func newUpdateMesh(t *testing.T) updateMesh {
 	b := newBootedMesh(t)
-	b.Mesh = b.Lab.NewMesh(t)
+	b.Mesh = b.NewMesh(t)
 	releases := newAgentReleases(t, b.Mesh)
 	releases.publish("1.0.0", "", "")
 	b.AddGroup("server", lab.Proxyless, b.EchoProbe())

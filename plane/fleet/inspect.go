@@ -48,11 +48,8 @@ func (f Fleet) Inspect(ctx context.Context, host Host, inspection onboarding.Ins
 	}
 	defer conn.Close()
 	answer, err := onboardingv1.NewOperatorServiceClient(conn).Inspect(ctx, &onboardingv1.InspectRequest{Namespace: request.Namespace, Name: request.Name, Secret: secret})
-	for err == nil {
-		var piece *onboardingv1.InspectResponse
-		if piece, err = answer.Recv(); err == nil {
-			_, err = out.Write(piece.GetData())
-		}
+	if err == nil {
+		err = copyPieces(out, answer.Recv)
 	}
 	switch problem := status.Convert(err); {
 	case errors.Is(err, io.EOF):
@@ -63,6 +60,19 @@ func (f Fleet) Inspect(ctx context.Context, host Host, inspection onboarding.Ins
 		return fmt.Errorf("cannot reach the plane at %s: %s; this machine must reach the port that hosts use, or give another way to it with --plane-address", address, problem.Message())
 	default:
 		return errors.New(problem.Message())
+	}
+}
+
+// copyPieces leaves out the empty pieces by which a quiet host shows that it is there. The reader of a pipe gives up after a hundred of those.
+func copyPieces(out io.Writer, receive func() (*onboardingv1.InspectResponse, error)) error {
+	for {
+		piece, err := receive()
+		if err == nil && len(piece.GetData()) > 0 {
+			_, err = out.Write(piece.GetData())
+		}
+		if err != nil {
+			return err
+		}
 	}
 }
 
