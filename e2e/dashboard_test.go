@@ -20,7 +20,7 @@ import (
 	"mesh.internal/onboarding/lab/process"
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 )
 
 // dashboard is a user's, open in a browser.

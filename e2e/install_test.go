@@ -70,7 +70,7 @@ func TestTetrateConfigAndTheDeb(t *testing.T) {
 			dpkg -i $package.deb </dev/null
 		done`, b.plane.Endpoint))
 	host.expect("cat /etc/onboarding-agent/agent.config.yaml", config)
-	// Installing enrols nothing, even with a config in place.
+	// Installing enrolls nothing, even with a config in place.
 	host.expect("systemctl is-active onboarding-agent || true; ls /var/lib/onboarding-agent 2>/dev/null || true", "inactive")
 
 	host.run("systemctl start onboarding-agent")

@@ -132,7 +132,7 @@ func TestTeamRunsItsOwnHostsAndSeesNoOthers(t *testing.T) {
 	if code, err := evicting.Wait(t.Context()); code != 0 || err != nil || len(m.Registrations()) != 1 {
 		t.Errorf("evict ended with %d and %v, and left %d hosts", code, err, len(m.Registrations()))
 	}
-	expectParts(t, evicting.Log(), "[2/2]", "can enrol 2 more host(s)", "token revoke "+m.Namespace+"/"+id)
+	expectParts(t, evicting.Log(), "[2/2]", "can enroll 2 more host(s)", "token revoke "+m.Namespace+"/"+id)
 	awaitOutput(m, viewer.Try, "hosts --state evicted -l zone=a", names[0], names[1], hosts[0].Address)
 	operator.Run("token", "revoke", id)
 	awaitAudit(m, plane, "audit=token-revoke", "by=operator")

@@ -123,7 +123,7 @@ func TestUntrustedPlaneGetsNoToken(t *testing.T) {
 	host.AwaitServing()
 }
 
-func TestEachUseOfATokenEnrolsADistinctHost(t *testing.T) {
+func TestEachUseOfATokenEnrollsADistinctHost(t *testing.T) {
 	m := newMesh(t)
 	m.AddGroup("web", lab.Proxyless)
 	token := m.StartPlane(lab.PlaneOptions{}).Token("web", "--uses", "2")

@@ -22,8 +22,8 @@ import (
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/discovery"
-	"mesh.internal/onboarding/plane/enrol"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/plane/externalworkload"
 	"mesh.internal/onboarding/plane/hosts"
 	"mesh.internal/onboarding/plane/install"
@@ -49,7 +49,7 @@ type parts struct {
 	source    *boot.Source
 	sidecars  *packages.Repository
 	agents    *packages.Agents
-	enroller  *enrol.Enroller
+	enroller  *enroll.Enroller
 	hosts     *hosts.Hosts
 	live      client.Client
 	targets   discovery.Targets
@@ -98,8 +98,8 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 		}
 	}
 	events := mgr.GetEventRecorder(eventSource)
-	p.enroller = &enrol.Enroller{
-		Cluster: p.cluster, Namespace: p.Namespace, Serves: p.serves, Ledger: token.NewLedger(p.cluster, enrol.CountOfToken(p.cluster)),
+	p.enroller = &enroll.Enroller{
+		Cluster: p.cluster, Namespace: p.Namespace, Serves: p.serves, Ledger: token.NewLedger(p.cluster, enroll.CountOfToken(p.cluster)),
 		Attestor: p.attestor, Admitter: admit.New(p.cluster, p.admission()), Events: events, Metrics: p.metrics, Log: log,
 	}
 	p.hosts = hosts.New(hosts.Options{
@@ -125,7 +125,7 @@ func (p *parts) addControllers(ctx context.Context) error {
 		return p.mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { run(ctx); return nil }))
 	}
 	return errors.Join(
-		enrol.Index(ctx, p.mgr.GetFieldIndexer()),
+		enroll.Index(ctx, p.mgr.GetFieldIndexer()),
 		audit.Log{Leading: p.self.Leading, Events: events, Logger: p.log}.Follow(ctx, p.mgr.GetCache()),
 		action.Requests{Cache: p.cluster, Live: p.live, Replica: p.self, Advertisement: p.authority.Advertisement}.Setup(p.mgr),
 		(&token.Issuer{Cluster: p.cluster, Replica: p.self, Advertisement: p.authority.Advertisement}).Setup(p.mgr),

@@ -74,7 +74,7 @@ func newEvictCommand(flags *clusterFlags) *cobra.Command {
 	}, onboarding.VerbEvict, "is removed", func(ctx context.Context, all fleet.Fleet, hosts []fleet.Host) []string {
 		warnings := outageWarnings(ctx, all, hosts, "evicted")
 		for _, token := range all.UsableTokens(ctx, hosts) {
-			warnings = append(warnings, fmt.Sprintf("join token %s/%s can enrol %d more host(s) until %s, and an evicted host may still hold it; to stop that, run `onboarding-plane token revoke %[1]s/%s`.",
+			warnings = append(warnings, fmt.Sprintf("join token %s/%s can enroll %d more host(s) until %s, and an evicted host may still hold it; to stop that, run `onboarding-plane token revoke %[1]s/%s`.",
 				token.Namespace, token.Name, token.Spec.Uses-token.Status.Used, token.Spec.ExpiresAt.UTC().Format(time.RFC3339)))
 		}
 		return warnings

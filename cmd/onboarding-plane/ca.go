@@ -13,7 +13,7 @@ import (
 
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/plane/fleet"
 )
 
@@ -103,7 +103,7 @@ func newCARetireCommand(flags *clusterFlags) *cobra.Command {
 		if err := authority.Retire(cmd.Context(), all.Cluster, flags.planeNamespace); err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "Only root %s is left. Tokens and user data from before `ca rotate` can enrol no more hosts.\n", short(roots[0]))
+		fmt.Fprintf(cmd.OutOrStdout(), "Only root %s is left. Tokens and user data from before `ca rotate` can enroll no more hosts.\n", short(roots[0]))
 		return nil
 	}
 	return cmd

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/plane/install"
 )
 

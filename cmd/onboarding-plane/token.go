@@ -10,7 +10,7 @@ import (
 
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/terminal"
 )
 

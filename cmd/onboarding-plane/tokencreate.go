@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/plane/install"
 	"mesh.internal/onboarding/terminal"
 )
@@ -73,7 +73,7 @@ func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
 		default:
 			fmt.Fprintln(cmd.OutOrStdout(), made.Token)
 		}
-		fmt.Fprintf(cmd.ErrOrStderr(), "\nToken %s enrols %d host(s) in %s until %s. On a bare host, run:\n\n%s\n",
+		fmt.Fprintf(cmd.ErrOrStderr(), "\nToken %s enrolls %d host(s) in %s until %s. On a bare host, run:\n\n%s\n",
 			client.ObjectKeyFromObject(record), made.Uses, i.terms.Group, made.ExpiresAt.Format(time.RFC3339), made.Line)
 		return nil
 	}

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Both formats run this after an install and after an upgrade. It enrols nothing.
+# Both formats run this after an install and after an upgrade. It enrolls nothing.
 set -e
 
 # add_account NAME HOME

@@ -27,7 +27,7 @@ import (
 	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/kube/naming"
 	"mesh.internal/onboarding/plane/replica"
@@ -69,7 +69,7 @@ func (c *Controller) Setup(mgr manager.Manager) error {
 	}
 	return builder.ControllerManagedBy(mgr).Named("absent").WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
 		For(&onboarding.AbsentHost{}).
-		Watches(&onboarding.Enrollment{}, handler.EnqueueRequestsFromMapFunc(enrol.HostOf)).
+		Watches(&onboarding.Enrollment{}, handler.EnqueueRequestsFromMapFunc(enroll.HostOf)).
 		Watches(&registration.WorkloadAutoRegistration{}, registrations).
 		WatchesRawSource(c.Replica.Elections(c.all)).
 		Complete(c)
@@ -81,7 +81,7 @@ func (c *Controller) all(ctx context.Context) (requests []reconcile.Request) {
 	// The cache fails only while the plane stops.
 	_, _ = c.Cluster.List(ctx, &enrollments, client.UnsafeDisableDeepCopy), c.Cluster.List(ctx, &shown, client.UnsafeDisableDeepCopy)
 	for i := range enrollments.Items {
-		requests = append(requests, enrol.HostOf(ctx, &enrollments.Items[i])...)
+		requests = append(requests, enroll.HostOf(ctx, &enrollments.Items[i])...)
 	}
 	for i := range shown.Items {
 		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&shown.Items[i])})
@@ -140,7 +140,7 @@ func (c *Controller) wanted(ctx context.Context, key types.NamespacedName, store
 	if registered, err := kube.Find(ctx, c.Cluster, key, new(registration.WorkloadAutoRegistration), client.UnsafeDisableDeepCopy); registered || err != nil {
 		return nil, 0, err
 	}
-	enrollment, err := enrol.OfHost(ctx, c.Cluster, key)
+	enrollment, err := enroll.OfHost(ctx, c.Cluster, key)
 	if enrollment == nil {
 		return nil, 0, err
 	}

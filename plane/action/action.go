@@ -20,7 +20,7 @@ import (
 	"mesh.internal/onboarding/plane/audit"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -94,7 +94,7 @@ func (r Run) read(ctx context.Context, target Target) (h host, err error) {
 		}
 	}
 	// The enrollment may have moved to another namespace since it was looked up.
-	if h.enrollment == nil || enrol.HostKey(h.enrollment) != target.Host {
+	if h.enrollment == nil || enroll.HostKey(h.enrollment) != target.Host {
 		return h, fmt.Errorf("%s is not enrolled; see `onboarding-plane hosts`", target.Host)
 	}
 	h.record, err = kube.Get[registration.WorkloadAutoRegistration](ctx, r.Cluster, target.Host)

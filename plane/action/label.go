@@ -12,7 +12,7 @@ import (
 	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -24,7 +24,7 @@ func (r Run) label(ctx context.Context, h host, labels *registration.ClusterLabe
 	if err != nil {
 		return err
 	} else if group == nil {
-		return fmt.Errorf("%s; create it first", enrol.GroupMissing(name).GetMessage())
+		return fmt.Errorf("%s; create it first", enroll.GroupMissing(name).GetMessage())
 	}
 	if h.record != nil {
 		return relabel(labels, r.Action, group, h.record.Spec.Registration.ClaimedLabels())

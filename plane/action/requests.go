@@ -14,7 +14,7 @@ import (
 
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/replica"
 )
@@ -61,7 +61,7 @@ func (r Requests) answer(ctx context.Context, request *onboarding.HostRequest) e
 		for _, name := range request.Spec.Hosts {
 			// A request reaches only the hosts of its own namespace.
 			target := Target{Host: types.NamespacedName{Namespace: request.Namespace, Name: name}}
-			if enrollment, err := enrol.OfHost(ctx, r.Cache, target.Host); err != nil {
+			if enrollment, err := enroll.OfHost(ctx, r.Cache, target.Host); err != nil {
 				return err
 			} else if enrollment != nil {
 				target.Enrollment = client.ObjectKeyFromObject(enrollment)

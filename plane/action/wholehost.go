@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 )
 
 // CheckRights returns an error unless whoever made a request could make one in the namespace of each of some workloads.
@@ -48,7 +48,7 @@ func (r Run) onWholeHost(ctx context.Context, target Target) (outcome string, er
 	// A workload that joins meanwhile shows in the next list.
 	for before := -1; before != len(done); {
 		before = len(done)
-		workloads, err := enrol.Workloads(ctx, r.Cluster, h.enrollment)
+		workloads, err := enroll.Workloads(ctx, r.Cluster, h.enrollment)
 		if err == nil && r.Request != nil {
 			err = CheckRights(ctx, r.Cluster, r.Request, workloads)
 		}
@@ -59,7 +59,7 @@ func (r Run) onWholeHost(ctx context.Context, target Target) (outcome string, er
 		for i := range workloads {
 			if each := &workloads[i]; !done[each.Name] {
 				done[each.Name] = true
-				said, err := r.onOne(ctx, Target{Host: enrol.HostKey(each), Enrollment: client.ObjectKeyFromObject(each)})
+				said, err := r.onOne(ctx, Target{Host: enroll.HostKey(each), Enrollment: client.ObjectKeyFromObject(each)})
 				if failures = append(failures, err); each.Name == h.enrollment.Name {
 					outcome = said
 				}

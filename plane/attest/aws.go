@@ -201,10 +201,10 @@ func newAWS(config AWSConfig, client *http.Client) (*awsAttestor, error) {
 		accounts:     map[awsAccountKey]AWSAccount{},
 		certificates: map[string][]*x509.Certificate{},
 		client:       client,
-		sts:          &quotas{api: "STS", rate: 100, burst: 100, passing: passingSTS},
+		sts:          &quotas{api: "STS", rate: 100, burst: 100, transient: transientSTS},
 		// Two fifths of EC2's 20 a second and 100 at once: there are other replicas and other callers.
-		ec2:    &quotas{api: "the EC2 API", rate: 8, burst: 40, passing: passingAWS},
-		iam:    &quotas{api: "IAM", rate: 2, burst: 5, passing: passingAWS},
+		ec2:    &quotas{api: "the EC2 API", rate: 8, burst: 40, transient: transientAWS},
+		iam:    &quotas{api: "IAM", rate: 2, burst: 5, transient: transientAWS},
 		apis:   newMemo[awsScope, awsAPI](clientLifetime),
 		logins: newMemo[awsScope, aws.Config](clientLifetime),
 		roles:  newMemo[awsProfileKey, awsRole](roleLifetime),

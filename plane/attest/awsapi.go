@@ -50,9 +50,9 @@ type awsAPI struct {
 	ecs                ecsAPI
 }
 
-func passingAWS(err error) bool {
+func transientAWS(err error) bool {
 	reply, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	return ok && passingStatus(reply.HTTPStatusCode()) || retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err).Bool()
+	return ok && transientStatus(reply.HTTPStatusCode()) || retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err).Bool()
 }
 
 func (a *awsAttestor) connect(ctx context.Context, scope awsScope) (awsAPI, error) {

@@ -44,9 +44,9 @@ type stsError struct {
 
 func (e stsError) Error() string { return fmt.Sprintf("it answered %d %.60s", e.status, e.code) }
 
-func passingSTS(err error) bool {
+func transientSTS(err error) bool {
 	reply, ok := errors.AsType[stsError](err)
-	return ok && (passingStatus(reply.status) || reply.code == "Throttling")
+	return ok && (transientStatus(reply.status) || reply.code == "Throttling")
 }
 
 // confirmCaller has STS say who signed this connection's challenge, and

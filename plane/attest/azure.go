@@ -140,8 +140,8 @@ func newAzure(config AzureConfig, client *http.Client) (*azureAttestor, error) {
 	a := &azureAttestor{
 		config: config, client: client, issuers: newAzureIssuers(client, config.Endpoints.Certificates),
 		// Two fifths of Resource Manager's 25 reads a second and 250 at once, and of the other clouds' 12,000 an hour.
-		arm:          &quotas{api: "Azure Resource Manager", rate: 10, burst: 100, passing: passingAzure},
-		sovereignARM: &quotas{api: "Azure Resource Manager", rate: 1.3, burst: 100, passing: passingAzure},
+		arm:          &quotas{api: "Azure Resource Manager", rate: 10, burst: 100, transient: transientAzure},
+		sovereignARM: &quotas{api: "Azure Resource Manager", rate: 1.3, burst: 100, transient: transientAzure},
 		apis:         newMemo[string, azureAPI](clientLifetime),
 		places:       newMemo[string, map[string]string](listLifetime),
 	}

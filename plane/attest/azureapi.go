@@ -44,7 +44,7 @@ func azureStatus(err error) int {
 	return 0
 }
 
-func passingAzure(err error) bool { return passingStatus(azureStatus(err)) }
+func transientAzure(err error) bool { return transientStatus(azureStatus(err)) }
 
 func (a *azureAttestor) credential(subscription AzureSubscription, options policy.ClientOptions) (azcore.TokenCredential, error) {
 	// Discovery would ask the public cloud about a private login endpoint.

@@ -28,7 +28,7 @@ type ecsAttestor struct {
 
 func newECS(aws *awsAttestor) *ecsAttestor {
 	// Two fifths of the smaller of its two quotas, which is 20 a second and 50 at once.
-	return &ecsAttestor{aws: aws, api: &quotas{api: "the ECS API", rate: 8, burst: 20, passing: passingAWS}, roles: newMemo[ecsDefinitionKey, string](roleLifetime)}
+	return &ecsAttestor{aws: aws, api: &quotas{api: "the ECS API", rate: 8, burst: 20, transient: transientAWS}, roles: newMemo[ecsDefinitionKey, string](roleLifetime)}
 }
 
 func (*ecsAttestor) kind() kind.Kind { return kind.ECS{} }

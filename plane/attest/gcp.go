@@ -69,7 +69,7 @@ func newGCP(ctx context.Context, config GCPConfig, client *http.Client) *gcpAtte
 	return &gcpAttestor{
 		config:  config,
 		keys:    remoteKeys(client, cmp.Or(config.Issuer, "https://accounts.google.com"), cmp.Or(config.Endpoints.Keys, "https://www.googleapis.com/oauth2/v3/certs")),
-		compute: &quotas{api: "the Compute API", rate: 8, burst: 40, passing: passingGCP},
+		compute: &quotas{api: "the Compute API", rate: 8, burst: 40, transient: transientGCP},
 		apis:    newMemo[struct{}, gcpAPI](clientLifetime),
 		// Google's token sources keep their context for every renewal, so theirs is the plane's.
 		connect: func(context.Context) (gcpAPI, error) { return connectGCP(ctx, config, client) },

@@ -38,9 +38,9 @@ func (e gcpError) Error() string {
 	return fmt.Sprintf("the API answered %d %.300s", e.status, e.message)
 }
 
-func passingGCP(err error) bool {
+func transientGCP(err error) bool {
 	reply, ok := errors.AsType[gcpError](err)
-	return ok && (passingStatus(reply.status) || reply.throttled)
+	return ok && (transientStatus(reply.status) || reply.throttled)
 }
 
 func gcpCredentials(ctx context.Context, file string) (*google.Credentials, error) {

@@ -35,25 +35,25 @@ type quotas struct {
 	api   string
 	rate  rate.Limit
 	burst int
-	// passing reports whether an error is throttling or the API's own fault.
-	passing func(error) bool
+	// transient reports whether an error is throttling or the API's own fault.
+	transient func(error) bool
 
 	mu     sync.Mutex
 	scopes map[string]*quota
 }
 
 type quota struct {
-	api     string
-	passing func(error) bool
-	limiter *rate.Limiter
-	slots   chan struct{}
+	api       string
+	transient func(error) bool
+	limiter   *rate.Limiter
+	slots     chan struct{}
 
 	mu     sync.Mutex
 	pause  time.Duration
 	resume time.Time
 }
 
-func passingStatus(status int) bool {
+func transientStatus(status int) bool {
 	return status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
 }
 
@@ -66,7 +66,7 @@ func (qs *quotas) of(scope string) *quota {
 		qs.scopes = map[string]*quota{}
 	}
 	if qs.scopes[scope] == nil {
-		qs.scopes[scope] = &quota{api: qs.api, passing: qs.passing, limiter: rate.NewLimiter(qs.rate, qs.burst), slots: make(chan struct{}, quotaSlots)}
+		qs.scopes[scope] = &quota{api: qs.api, transient: qs.transient, limiter: rate.NewLimiter(qs.rate, qs.burst), slots: make(chan struct{}, quotaSlots)}
 	}
 	return qs.scopes[scope]
 }
@@ -100,7 +100,7 @@ func paced[T any](ctx context.Context, q *quota, call func() (T, error)) (reply 
 			return reply, err
 		}
 		reply, err = call()
-		again := err != nil && q.passing(err)
+		again := err != nil && q.transient(err)
 		q.note(again, retryAfter(err))
 		if !again {
 			break

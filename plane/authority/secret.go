@@ -29,7 +29,7 @@ func readSecret(ctx context.Context, reader client.Reader, namespace string) (*c
 
 // ensureSecret makes the CA at the first start. Of replicas that start together, one wins.
 func ensureSecret(ctx context.Context, cluster client.Client, namespace string) error {
-	// Hosts are counted first, since none can enrol before the Secret exists.
+	// Hosts are counted first, since none can enroll before the Secret exists.
 	var enrolled onboarding.EnrollmentList
 	if err := cluster.List(ctx, &enrolled, client.InNamespace(namespace), client.Limit(1)); err != nil {
 		return fmt.Errorf("cannot read the enrollments; check that the chart's CRDs are installed: %w", err)

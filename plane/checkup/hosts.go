@@ -12,7 +12,7 @@ import (
 	"mesh.internal/onboarding/plane/admit"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 )
 
 // checkHosts names the cloud hosts that are admitted by facts that are, or may be, out of date. It asks no cloud: the plane has.
@@ -23,7 +23,7 @@ func (c *checker) checkHosts(ctx context.Context) {
 	}
 	current, unchecked := 0, 0
 	for i := range all.Items {
-		spec, name := &all.Items[i].Spec, enrol.HostKey(&all.Items[i]).String()
+		spec, name := &all.Items[i].Spec, enroll.HostKey(&all.Items[i]).String()
 		// An absent host is judged by its new facts when it returns.
 		if spec.Cloud == nil || spec.Evicted || spec.Dismissed || spec.AbsentSince != nil {
 			continue

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/plane/fleet"
 	"mesh.internal/onboarding/plane/rollout"
 )
@@ -62,7 +62,7 @@ func (s *Server) joinLine(r *http.Request) (done outcome, err error) {
 	if err != nil {
 		return done, err
 	}
-	done.Message = fmt.Sprintf("Token %s enrols one host in %s within an hour. On a bare host, run:", record.Name, nameIn(r))
+	done.Message = fmt.Sprintf("Token %s enrolls one host in %s within an hour. On a bare host, run:", record.Name, nameIn(r))
 	done.Line, err = token.Line(plane, text)
 	return done, err
 }

@@ -19,7 +19,7 @@ import (
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -58,7 +58,7 @@ func (f Fleet) Hosts(ctx context.Context, filter Filter) ([]Host, error) {
 	}
 	hosts := []Host{}
 	for _, enrollment := range enrollments {
-		key := enrol.HostKey(enrollment)
+		key := enroll.HostKey(enrollment)
 		if host := newHost(enrollment, shown.registered[key], shown.absent[key]); filter.selects(host) {
 			hosts = append(hosts, host)
 		}

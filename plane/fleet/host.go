@@ -13,7 +13,7 @@ import (
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kind"
 	"mesh.internal/onboarding/plane/kube"
 )
@@ -125,7 +125,7 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 	h := Host{
 		Namespace: spec.Namespace, Name: spec.Host, Group: spec.Group, State: Absent, Identity: string(kind.TraitsOf(spec.Identity).Name),
 		Enrolled: enrollment.CreationTimestamp.UTC(), MeshRoots: []string{}, PlaneRoots: []string{}, Warnings: []string{},
-		Labels: map[string]string{}, Workload: spec.Workload, HostPorts: map[string]int32{}, Token: enrol.TokenOf(spec.Identity), enrollment: enrollment, record: record,
+		Labels: map[string]string{}, Workload: spec.Workload, HostPorts: map[string]int32{}, Token: enroll.TokenOf(spec.Identity), enrollment: enrollment, record: record,
 	}
 	h.Task = taskOf(spec.Identity)
 	if record == nil && absent != nil {

@@ -12,7 +12,7 @@ import (
 
 	"mesh.internal/onboarding/plane/authority"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -29,7 +29,7 @@ func (f Fleet) Tokens(ctx context.Context, namespace string) (tokens []onboardin
 	return tokens, err
 }
 
-// UsableTokens returns those with which some hosts enrolled, and that could enrol more. It leaves out what cannot be read.
+// UsableTokens returns those with which some hosts enrolled, and that could enroll more. It leaves out what cannot be read.
 func (f Fleet) UsableTokens(ctx context.Context, hosts []Host) (usable []*onboarding.JoinToken) {
 	seen := map[types.NamespacedName]bool{}
 	for _, host := range hosts {

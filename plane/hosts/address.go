@@ -17,7 +17,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/kube/naming"
 )
@@ -67,7 +67,7 @@ func (h *Hosts) holders(ctx context.Context, address string) (found []Holder) {
 		if !slices.ContainsFunc(found, func(each Holder) bool { return each.Name == name }) {
 			record, _ := kube.Get[registration.WorkloadAutoRegistration](ctx, h.Cluster, name, client.UnsafeDisableDeepCopy)
 			holder := Holder{Name: name, Group: object.GetLabels()[kube.GroupLabel], Network: network, Created: object.GetCreationTimestamp().Time, Registration: record}
-			if enrollment, _ := enrol.OfHost(ctx, h.Cluster, name); enrollment != nil && enrollment.Spec.Workload != "" {
+			if enrollment, _ := enroll.OfHost(ctx, h.Cluster, name); enrollment != nil && enrollment.Spec.Workload != "" {
 				holder.MachineKey = enrollment.Spec.PublicKey
 			}
 			found = append(found, holder)

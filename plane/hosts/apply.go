@@ -10,7 +10,7 @@ import (
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/rollout"
 )
@@ -92,7 +92,7 @@ func (s *apiStore) readEnrollment(ctx context.Context, from client.Reader, v *Vi
 	case v.Enrollment != nil:
 		return kube.Get[onboarding.Enrollment](ctx, from, client.ObjectKeyFromObject(v.Enrollment))
 	}
-	return enrol.OfHost(ctx, s.Cluster, v.Key)
+	return enroll.OfHost(ctx, s.Cluster, v.Key)
 }
 
 func (s *apiStore) readGroup(ctx context.Context, from client.Reader, v *View, objects Objects) (err error) {

@@ -13,7 +13,7 @@ import (
 	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -30,7 +30,7 @@ func (d *decider) connected() {
 	}
 	enrollment, leaving := d.Enrollment, d.Link.State.GetLeaving()
 	if enrollment == nil && !leaving || enrollment != nil && !d.isEnrolled(enrollment) {
-		d.refuse(enrol.NotEnrolled(), Enrollment)
+		d.refuse(enroll.NotEnrolled(), Enrollment)
 		return
 	}
 	if refusal := d.checkOwnership(); refusal != nil {
@@ -40,11 +40,11 @@ func (d *decider) connected() {
 	switch {
 	case leaving:
 		d.leave()
-	case enrol.Barred(enrollment) != nil:
+	case enroll.Barred(enrollment) != nil:
 		d.removal(barredHealth(), Enrollment)
-		d.refuse(enrol.Barred(enrollment), Enrollment|Entry)
+		d.refuse(enroll.Barred(enrollment), Enrollment|Entry)
 	case d.Group == nil || d.Group.DeletionTimestamp != nil:
-		d.refuse(enrol.GroupMissing(types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Group}), Group)
+		d.refuse(enroll.GroupMissing(types.NamespacedName{Namespace: enrollment.Spec.Namespace, Name: enrollment.Spec.Group}), Group)
 	case d.Settings.Objection != nil && d.Registration == nil:
 		// The grace period is for hosts that are registered, which are all that the sweep sees.
 		d.refuse(d.Settings.Objection, Registration)
@@ -56,7 +56,7 @@ func (d *decider) connected() {
 }
 
 func (d *decider) isEnrolled(enrollment *onboarding.Enrollment) bool {
-	return bytes.Equal(enrollment.Spec.PublicKey, d.Link.Hello.GetPublicKey()) && enrol.HostKey(enrollment) == d.Key
+	return bytes.Equal(enrollment.Spec.PublicKey, d.Link.Hello.GetPublicKey()) && enroll.HostKey(enrollment) == d.Key
 }
 
 // leave removes a host that is going away.
@@ -68,7 +68,7 @@ func (d *decider) leave() {
 	}
 	// A host cannot shed what an operator has decided about it.
 	if enrollment != nil && enrollment.Spec.Evicted {
-		d.refuse(enrol.Barred(enrollment), Enrollment)
+		d.refuse(enroll.Barred(enrollment), Enrollment)
 		return
 	}
 	if enrollment != nil && state.GetForget() && !enrollment.Spec.Cordoned && !enrollment.Spec.CordonQueued && enrollment.DeletionTimestamp == nil {

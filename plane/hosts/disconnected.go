@@ -8,7 +8,7 @@ import (
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -29,7 +29,7 @@ func (d *decider) notConnected() {
 	case d.Registration == nil:
 		d.clearEntry()
 	case !isOurs(d.Registration, d.Enrollment):
-	case d.Enrollment != nil && enrol.Barred(d.Enrollment) != nil:
+	case d.Enrollment != nil && enroll.Barred(d.Enrollment) != nil:
 		d.removal(barredHealth(), Enrollment)
 	default:
 		d.reconcileDisconnected(held)
@@ -115,7 +115,7 @@ func (d *decider) clearEntry() {
 	if !d.ownsEntry() {
 		return
 	}
-	if e := d.Enrollment; e != nil && enrol.Barred(e) == nil && !e.Spec.Cordoned {
+	if e := d.Enrollment; e != nil && enroll.Barred(e) == nil && !e.Spec.Cordoned {
 		if e.Spec.AbsentSince == nil {
 			return
 		}

@@ -23,7 +23,7 @@ import (
 
 	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/metrics"
 	"mesh.internal/onboarding/plane/replica"
@@ -43,7 +43,7 @@ type Options struct {
 	Namespace     string
 	Serves        func(namespace string) bool
 	Replica       *replica.Replica
-	Authorize     func(context.Context, *onboarding.Enrollment, *networkingv1.WorkloadGroup) (enrol.Authorization, error)
+	Authorize     func(context.Context, *onboarding.Enrollment, *networkingv1.WorkloadGroup) (enroll.Authorization, error)
 	Source        *boot.Source
 	Minter        *boot.Minter
 	Packages      rollout.Packages

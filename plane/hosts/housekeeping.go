@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kind"
 )
 
@@ -20,7 +20,7 @@ const housekeepers = 16
 
 // Retention says how long to keep what is no longer in use. Zero means for ever.
 type Retention struct {
-	// AttestedHosts is for the enrollments of absent hosts that can enrol again by a proof.
+	// AttestedHosts is for the enrollments of absent hosts that can enroll again by a proof.
 	AttestedHosts time.Duration
 	// TokenHosts is for those of absent hosts that would need a new token, and EphemeralHosts for ECS tasks and those whose token said that they will not return.
 	TokenHosts, EphemeralHosts time.Duration
@@ -99,7 +99,7 @@ func (s *sweeper) keepTokens(ctx context.Context, now time.Time, write func(func
 }
 
 func (s *sweeper) restoreCount(ctx context.Context, token *onboarding.JoinToken) error {
-	count, err := enrol.CountOfToken(s.Cluster)(ctx, client.ObjectKeyFromObject(token))
+	count, err := enroll.CountOfToken(s.Cluster)(ctx, client.ObjectKeyFromObject(token))
 	if count == 0 {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 )
 
 // The order in which hosts are seen to when the API server cannot keep up.
@@ -65,5 +65,5 @@ func takenOut(object client.Object) (host types.NamespacedName, out bool) {
 	if !ok {
 		return host, false
 	}
-	return enrol.HostKey(enrollment), enrollment.Spec.Cordoned || enrol.Barred(enrollment) != nil
+	return enroll.HostKey(enrollment), enrollment.Spec.Cordoned || enroll.Barred(enrollment) != nil
 }

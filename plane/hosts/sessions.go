@@ -14,7 +14,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 )
 
 // Session is one link as Hosts sees it: what the host last said, and
@@ -53,7 +53,7 @@ type Orders struct {
 
 func newSession(enrollment *onboarding.Enrollment, hello *onboardingv1.Hello, source netip.Addr, state *onboardingv1.HostState) *Session {
 	return &Session{
-		key: enrol.HostKey(enrollment), enrollment: enrollment.Name, hello: hello, source: source, state: state,
+		key: enroll.HostKey(enrollment), enrollment: enrollment.Name, hello: hello, source: source, state: state,
 		since: time.Now().Truncate(time.Microsecond), pending: make(chan struct{}, 1), reports: newReportLimit(), memory: new(Memory),
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -68,7 +68,7 @@ func (s *sweeper) sweep(ctx context.Context, reachable time.Time) error {
 	absent := make(map[types.NamespacedName]*onboarding.Enrollment, len(enrollments))
 	for _, enrollment := range enrollments {
 		if s.Serves(enrollment.Spec.Namespace) {
-			absent[enrol.HostKey(enrollment)] = enrollment
+			absent[enroll.HostKey(enrollment)] = enrollment
 		}
 	}
 	for _, answer := range s.asker.take() {

@@ -29,7 +29,7 @@ import (
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/policy"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/kube/naming"
 )
@@ -74,7 +74,7 @@ func (h *Hosts) Setup(ctx context.Context, mgr manager.Manager) error {
 		}).
 		For(&registration.WorkloadAutoRegistration{}).
 		Watches(&networkingv1.WorkloadEntry{}, &handler.EnqueueRequestForObject{}).
-		Watches(&onboarding.Enrollment{}, handler.EnqueueRequestsFromMapFunc(enrol.HostOf)).
+		Watches(&onboarding.Enrollment{}, handler.EnqueueRequestsFromMapFunc(enroll.HostOf)).
 		Watches(&onboarding.Enrollment{}, h.withdrawals()).
 		Watches(&onboarding.GroupState{}, h.followGroupState()).
 		Watches(&networkingv1.WorkloadGroup{}, members).

@@ -38,7 +38,7 @@ type Traits struct {
 	Name Name
 	// Noun is what messages call the kind.
 	Noun string
-	// Attested hosts bring a fresh proof to every link, and can enrol again by themselves.
+	// Attested hosts bring a fresh proof to every link, and can enroll again by themselves.
 	Attested bool
 	// Portable identities are not tied to one machine by their proof, so the plane looks out for copies.
 	Portable bool

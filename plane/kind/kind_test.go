@@ -10,7 +10,7 @@ import (
 	"mesh.internal/onboarding/plane/kind"
 )
 
-// Enrollments are named for these keys, so a change would enrol every host anew.
+// Enrollments are named for these keys, so a change would enroll every host anew.
 func TestEachIdentityHasOneKindAndALastingKey(t *testing.T) {
 	for text, want := range map[string]string{
 		`aws: {partition: aws, account: "1", region: r, zone: z, ec2: {instanceId: i-1}}`:                  `aws aws/aws/1/r/i-1`,

@@ -16,7 +16,7 @@ import (
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/link/listener"
 )
 
@@ -47,7 +47,7 @@ func (p *peer) group() types.NamespacedName {
 
 // logKey keeps the workloads of one key apart, so that one's admission does not have another's refusal logged again.
 func (p *peer) logKey() string {
-	return enrol.Fingerprint(p.hello.GetPublicKey()) + fmt.Sprintf("%.20s", p.hello.GetWorkload())
+	return enroll.Fingerprint(p.hello.GetPublicKey()) + fmt.Sprintf("%.20s", p.hello.GetWorkload())
 }
 
 func badRequest(format string, args ...any) *onboardingv1.Refusal {

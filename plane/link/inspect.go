@@ -22,7 +22,7 @@ import (
 	"mesh.internal/onboarding/plane/action"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/link/listener"
 )
@@ -120,11 +120,11 @@ func (s *Server) inspect(ctx context.Context, call *onboardingv1.InspectRequest,
 }
 
 func (s *Server) checkWholeHost(ctx context.Context, request *onboarding.HostRequest, host types.NamespacedName) error {
-	enrollment, err := enrol.OfHost(ctx, s.Cluster, host)
+	enrollment, err := enroll.OfHost(ctx, s.Cluster, host)
 	if enrollment == nil {
 		return cmp.Or(err, errLinkEnded)
 	}
-	workloads, err := enrol.Workloads(ctx, s.Cluster.Live, enrollment)
+	workloads, err := enroll.Workloads(ctx, s.Cluster.Live, enrollment)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/attest"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/hosts"
 	"mesh.internal/onboarding/plane/kind"
 	"mesh.internal/onboarding/plane/link/listener"
@@ -49,8 +49,8 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 		return err
 	}
 	known, unknown := s.Enroller.OfKey(stream.Context(), from.hello.GetPublicKey(), from.group())
-	returning := unknown == nil && enrol.Barred(known) == nil && s.joins.favours(known.Name)
-	enrollment, err := s.enrol(stream.Context(), from, returning)
+	returning := unknown == nil && enroll.Barred(known) == nil && s.joins.favours(known.Name)
+	enrollment, err := s.enroll(stream.Context(), from, returning)
 	if err != nil {
 		return err
 	}
@@ -70,15 +70,15 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 	from.evidence = nil
 
 	held := &heldLink{Server: s, stream: stream, session: session, host: enrollment.Spec.Host, inspections: newInspections(stream.Context().Done())}
-	s.inspectable.Store(enrol.HostKey(enrollment), held.inspections)
+	s.inspectable.Store(enroll.HostKey(enrollment), held.inspections)
 	ending, err := held.run(in)
-	s.inspectable.CompareAndDelete(enrol.HostKey(enrollment), held.inspections)
+	s.inspectable.CompareAndDelete(enroll.HostKey(enrollment), held.inspections)
 	s.Hosts.Detach(session, ending)
 	return err
 }
 
-// enrol gives a join its turn.
-func (s *Server) enrol(ctx context.Context, from *peer, returning bool) (*onboarding.Enrollment, error) {
+// enroll gives a join its turn.
+func (s *Server) enroll(ctx context.Context, from *peer, returning bool) (*onboarding.Enrollment, error) {
 	if s.stopping.Err() != nil {
 		return nil, moving()
 	}
@@ -93,7 +93,7 @@ func (s *Server) enrol(ctx context.Context, from *peer, returning bool) (*onboar
 
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	return s.Enroller.Enrol(ctx, enrol.Join{
+	return s.Enroller.Enroll(ctx, enroll.Join{
 		PlaneName: from.hello.GetPlaneName(), Digest: from.digest, Key: from.hello.GetPublicKey(),
 		Group: from.group(), Workload: from.hello.GetWorkload(), Evidence: from.evidence, Source: from.source,
 	})

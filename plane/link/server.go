@@ -18,7 +18,7 @@ import (
 	"k8s.io/utils/lru"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/hosts"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/link/listener"
@@ -44,7 +44,7 @@ type Options struct {
 	// CloudRecheck is the interval at which a connected cloud host is looked up again.
 	CloudRecheck   time.Duration
 	Replica        *replica.Replica
-	Enroller       *enrol.Enroller
+	Enroller       *enroll.Enroller
 	Hosts          *hosts.Hosts
 	Router         *tunnel.Router
 	OpenPackage    OpenPackage
@@ -126,7 +126,7 @@ func (s *Server) refuse(stream context.Context, from *peer, err error) error {
 	if reasons, _ := cached.([]onboardingv1.Refusal_Reason); !slices.Contains(reasons, refusal.GetReason()) && s.logRate.Allow() {
 		s.logged.Add(key, append(slices.Clone(reasons), refusal.GetReason()))
 		s.Log.Info("refused a host", "audit", "refuse", "reason", refusal.GetReason().String(), "error", err.Error(),
-			"group", from.group(), "key", enrol.Fingerprint(from.hello.GetPublicKey()), "source", from.source)
+			"group", from.group(), "key", enroll.Fingerprint(from.hello.GetPublicKey()), "source", from.source)
 	}
 	return refusal
 }

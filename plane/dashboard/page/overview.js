@@ -79,7 +79,7 @@ function groupCard(group) {
   const cells = group.cells.map((cell) => el("a", { class: "cell " + stateClass(cell), href: "#/host/" + cell.name, title: `${cell.name}: ${cell.state}`, tabindex: "-1" }));
   const join = actionButton({
     label: "Make a join line", path: `groups/${group.name}/join`, question: `Let a new host join ${group.name}?`,
-    effect: "This makes a token that enrols one host within an hour. Whoever has the line gets the group's identity.",
+    effect: "This makes a token that enrolls one host within an hour. Whoever has the line gets the group's identity.",
   });
   return el("article", { class: "card" },
     el("div", { class: "bar spread" }, el("h3", {}, link("hosts?" + new URLSearchParams({ group: group.name }), group.name)), join),

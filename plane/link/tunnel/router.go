@@ -18,7 +18,7 @@ import (
 	"mesh.internal/onboarding/plane/boot"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol"
+	"mesh.internal/onboarding/plane/enroll"
 	"mesh.internal/onboarding/plane/kube"
 )
 
@@ -61,13 +61,13 @@ func (r *Router) Dial(ctx context.Context, enrollment *onboarding.Enrollment, re
 	revision := cmp.Or(request.GetRevision(), request.GetCaOfRevision())
 	spec := enrollment.Spec
 	var record registration.WorkloadAutoRegistration
-	if _, err := kube.Find(ctx, r.cache, enrol.HostKey(enrollment), &record, client.UnsafeDisableDeepCopy); err != nil {
+	if _, err := kube.Find(ctx, r.cache, enroll.HostKey(enrollment), &record, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
 	if revision == "" || revision != record.Status.Sidecar.ProvenRevision {
 		group, name := new(networkingv1.WorkloadGroup), client.ObjectKey{Namespace: spec.Namespace, Name: spec.Group}
 		if found, err := kube.Find(ctx, r.cache, name, group); err != nil || !found {
-			return nil, cmp.Or(err, error(enrol.GroupMissing(name)))
+			return nil, cmp.Or(err, error(enroll.GroupMissing(name)))
 		}
 		own, err := r.source.Revision(ctx, group)
 		if err != nil {
@@ -126,10 +126,10 @@ func (r *Router) review(ctx context.Context, name client.ObjectKey) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for w := range r.open[name.Name] {
-		if refusal := enrol.Barred(&now); refusal != nil {
+		if refusal := enroll.Barred(&now); refusal != nil {
 			w.end(refusal)
 		} else if !bytes.Equal(now.Spec.PublicKey, w.granted.PublicKey) || now.Spec.Namespace != w.granted.Namespace || now.Spec.Group != w.granted.Group {
-			w.end(enrol.NotEnrolled())
+			w.end(enroll.NotEnrolled())
 		}
 	}
 }

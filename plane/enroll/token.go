@@ -1,4 +1,4 @@
-package enrol
+package enroll
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/plane/kind"
 )
 

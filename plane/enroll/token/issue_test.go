@@ -76,7 +76,7 @@ func (d *declared) expect(state State, problem string) {
 	}
 }
 
-func TestTokenThatCannotEnrolGetsNoSecret(t *testing.T) {
+func TestTokenThatCannotEnrollGetsNoSecret(t *testing.T) {
 	newDeclared(t, func(s *onboarding.JoinTokenSpec) { s.Revoked = true }).expect(Revoked, "")
 	newDeclared(t, func(s *onboarding.JoinTokenSpec) { s.ExpiresAt = metav1.Unix(1, 0) }).expect(Expired, "set a later expiresAt")
 }

@@ -119,7 +119,7 @@ func Revoke(ctx context.Context, cluster client.Writer, name types.NamespacedNam
 	return nil
 }
 
-// State is whether a token can still enrol a host.
+// State is whether a token can still enroll a host.
 type State string
 
 // The values of State.

@@ -1,7 +1,7 @@
-// Package enrol binds hosts to their keys. It decides whether a host that has
+// Package enroll binds hosts to their keys. It decides whether a host that has
 // proved possession of a key may hold a link, by its enrollment, a join token
 // or a cloud's proof.
-package enrol
+package enroll
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 	"mesh.internal/onboarding/plane/admit"
 	"mesh.internal/onboarding/plane/attest"
 	"mesh.internal/onboarding/plane/crd/onboarding"
-	"mesh.internal/onboarding/plane/enrol/token"
+	"mesh.internal/onboarding/plane/enroll/token"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/kube/naming"
 	"mesh.internal/onboarding/plane/metrics"
@@ -55,9 +55,9 @@ type Join struct {
 	Source   netip.Addr
 }
 
-// Enrol returns the enrollment of a host that may hold a link, making it if
+// Enroll returns the enrollment of a host that may hold a link, making it if
 // need be. Any error but a refusal is a fault of the cluster.
-func (e *Enroller) Enrol(ctx context.Context, join Join) (*onboarding.Enrollment, error) {
+func (e *Enroller) Enroll(ctx context.Context, join Join) (*onboarding.Enrollment, error) {
 	if join.Evidence.GetKind() == nil || join.Evidence.GetToken() != nil {
 		return e.byToken(ctx, join)
 	}
