@@ -32,7 +32,8 @@ func (all journals) note(log *slog.Logger, unit service.Service, now control.Sta
 	if now.Verdict != whole.last.Verdict {
 		unit.Status(now.Verdict)
 	}
-	if all[""] = whole; len(now.Workloads) == 0 {
+	all[""] = whole
+	if len(now.Workloads) == 0 {
 		whole.note(log, now)
 		return
 	}

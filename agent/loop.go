@@ -87,7 +87,8 @@ func (d *daemon) run(ctx context.Context, setup host.Setup, begin func(*host.Hos
 }
 
 func (d *daemon) turn(ctx context.Context, h *host.Host) {
-	if d.service.Feed(); h.Stopping() {
+	d.service.Feed()
+	if h.Stopping() {
 		d.service.StillStopping()
 	}
 	h.Turn(context.WithoutCancel(ctx))

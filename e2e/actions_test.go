@@ -29,7 +29,8 @@ func TestRestartOfAGroupKeepsToItsBudget(t *testing.T) {
 	out, withdrawn := map[string]bool{}, map[string]bool{}
 	for len(withdrawn) < 3 || len(out) > 0 {
 		entry, _ := (<-changes.ResultChan()).Object.(*networking.WorkloadEntry)
-		if delete(out, entry.Name); !lab.Healthy(entry) {
+		delete(out, entry.Name)
+		if !lab.Healthy(entry) {
 			out[entry.Name], withdrawn[entry.Name] = true, true
 		}
 		if len(out) > 1 {

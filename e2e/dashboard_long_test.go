@@ -26,7 +26,8 @@ func TestLongDashboardStaysQuickAtTenThousandHosts(t *testing.T) {
 	for i := range groups {
 		name := fmt.Sprint("group", i)
 		m.AddGroup(name, lab.Proxyless)
-		if last = plane.JoinFakes(name, 1+i*size, size); i == 0 {
+		last = plane.JoinFakes(name, 1+i*size, size)
+		if i == 0 {
 			// The hosts have their boot config, and no sidecar that needs istiod.
 			awaitHealthy(m, name, size)
 			m.Istiod.Kill()
@@ -43,7 +44,8 @@ func TestLongDashboardStaysQuickAtTenThousandHosts(t *testing.T) {
 		began := time.Now()
 		do()
 		took := time.Since(began).Round(time.Millisecond)
-		if t.Logf("%s: %s", what, took); took > limit {
+		t.Logf("%s: %s", what, took)
+		if took > limit {
 			t.Errorf("%s took over %s", what, limit)
 		}
 	}

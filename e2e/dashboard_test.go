@@ -236,7 +236,8 @@ func TestDashboardServesNoOtherPageOrAccount(t *testing.T) {
 	outcomes := browser.Eval[string](d.Tab, fmt.Sprintf(`Promise.allSettled([fetch(%[1]q, {method: "POST", headers: {Authorization: "Bearer %s"}}), fetch(%[1]q, {method: "POST", mode: "no-cors"})])
 		.then(all => all[0].status + " " + sessionStorage.length)`, join, secret))
 	var tokens onboarding.JoinTokenList
-	if m.Check(m.Client.List(t.Context(), &tokens, client.InNamespace(m.Namespace))); outcomes != "rejected 0" || len(tokens.Items) > 0 {
+	m.Check(m.Client.List(t.Context(), &tokens, client.InNamespace(m.Namespace)))
+	if outcomes != "rejected 0" || len(tokens.Items) > 0 {
 		t.Errorf("another page got %q, and has made %d tokens", outcomes, len(tokens.Items))
 	}
 	response, err := http.Get(base)

@@ -44,7 +44,8 @@ func TestTroubleshootingHasASectionForEveryCheck(t *testing.T) {
 	var want []string
 	for _, name := range check.Names() {
 		page, anchor, _ := strings.Cut(name.Docs(), "#")
-		if want = append(want, anchor); page != "docs/troubleshooting.md" {
+		want = append(want, anchor)
+		if page != "docs/troubleshooting.md" {
 			t.Errorf("%s points at %s", name, page)
 		}
 	}

@@ -111,7 +111,8 @@ func TestForgetAsksBeforeItDropsAHostAndClearsOutAbsentOnes(t *testing.T) {
 		}
 		return nil
 	})
-	if plane.Run("forget", "--force", serving); countHealthy(m, "web") > 0 {
+	plane.Run("forget", "--force", serving)
+	if countHealthy(m, "web") > 0 {
 		t.Error("a forgotten host still gets traffic")
 	}
 }

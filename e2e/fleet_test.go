@@ -66,7 +66,8 @@ func TestSlowReturnFromADeadReplicaWithdrawsOnlyWhoStaysAway(t *testing.T) {
 	}
 	awaitWithdrawn(m, absent)
 	after := entryVersions(m)
-	if after[absent] = before[absent]; !maps.Equal(before, after) {
+	after[absent] = before[absent]
+	if !maps.Equal(before, after) {
 		t.Errorf("hosts that were on their way back had their entries written:\n%v\n%v", before, after)
 	}
 }

@@ -22,7 +22,8 @@ func TestLongIstioctlReadsWhatProxyConfigPrints(t *testing.T) {
 	dump := plane.Run("proxy-config", name)
 	for kind, want := range map[string]string{"listener": host.Address, "cluster": "web." + m.Namespace, "route": "web." + m.Namespace, "secret": "ACTIVE", "bootstrap": "TRACER_API_KEY", "endpoint": host.Address} {
 		cmd := exec.CommandContext(t.Context(), istioctl, "proxy-config", kind, "--file", "-")
-		if cmd.Env, cmd.Stdin = []string{"KUBECONFIG=" + m.Kubeconfig}, strings.NewReader(dump); kind == "endpoint" {
+		cmd.Env, cmd.Stdin = []string{"KUBECONFIG=" + m.Kubeconfig}, strings.NewReader(dump)
+		if kind == "endpoint" {
 			cmd.Stdin = strings.NewReader(plane.Run("proxy-config", name, "clusters"))
 		}
 		out, err := programs.Output(cmd)

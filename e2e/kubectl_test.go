@@ -71,7 +71,8 @@ func TestCommandsHaveTheHabitsOfKubectl(t *testing.T) {
 		}
 	}
 	var described struct{ Name, State string }
-	if m.Check(yaml.Unmarshal([]byte(run("kubectl onboarding describe $P -o yaml "+name)), &described)); described.Name != name || described.State != "serving" {
+	m.Check(yaml.Unmarshal([]byte(run("kubectl onboarding describe $P -o yaml "+name)), &described))
+	if described.Name != name || described.State != "serving" {
 		t.Errorf("-o yaml gave %+v", described)
 	}
 	expectParts(t, run("kubectl onboarding hosts $P --summary"), "SERVING", m.Namespace+"/ledger  1  ")

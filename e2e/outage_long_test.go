@@ -85,7 +85,8 @@ func TestLongHostThatStopsWhileThePlaneIsDownIsWithdrawnInTime(t *testing.T) {
 	awaitHealthy(m, "web", 1)
 	took := time.Since(back)
 	// The last two seconds are for this test's own polling.
-	if t.Logf("withdrawn %s after the plane was back", took); took > defaultLostAfter+2*time.Second {
+	t.Logf("withdrawn %s after the plane was back", took)
+	if took > defaultLostAfter+2*time.Second {
 		t.Errorf("that is too late")
 	}
 }
@@ -121,7 +122,8 @@ func TestLongProxylessCallerHearsOfAWithdrawalSoonAfterAnOutage(t *testing.T) {
 	back := time.Now()
 	e.client.AwaitServers(e.hosts[0])
 	took := time.Since(back)
-	if t.Logf("callers stopped reaching it %s after the plane was back", took); took > defaultLostAfter {
+	t.Logf("callers stopped reaching it %s after the plane was back", took)
+	if took > defaultLostAfter {
 		t.Errorf("that is too late")
 	}
 }

@@ -53,7 +53,8 @@ func TestSilentHostIsWithdrawnThenRemoved(t *testing.T) {
 	fell := time.Now()
 	awaitWithdrawn(m, name)
 	took := time.Since(fell)
-	if t.Logf("withdrawn after %s", took); took < lostAfter/2 {
+	t.Logf("withdrawn after %s", took)
+	if took < lostAfter/2 {
 		t.Errorf("the host was withdrawn after only %s", took)
 	}
 	e.client.AwaitServers(e.hosts[1])

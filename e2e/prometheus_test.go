@@ -154,7 +154,8 @@ func TestPrometheusScrapesHostsAndAlerts(t *testing.T) {
 	var grafana struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	if m.Check(errors.Join(err, json.Unmarshal(text, &grafana))); len(grafana.Panels) == 0 {
+	m.Check(errors.Join(err, json.Unmarshal(text, &grafana)))
+	if len(grafana.Panels) == 0 {
 		t.Fatal("the Grafana dashboard has no panel")
 	}
 	// One panel shows refusals.

@@ -85,7 +85,8 @@ func watchWithdrawals(m *lab.Mesh, group string) func() (atOnce, ever int) {
 	done.Go(func() {
 		for event := range events.ResultChan() {
 			if entry, ok := event.Object.(*networking.WorkloadEntry); ok && strings.HasPrefix(entry.Name, group+"-") {
-				if delete(out, entry.Name); event.Type == watch.Modified && !lab.Healthy(entry) {
+				delete(out, entry.Name)
+				if event.Type == watch.Modified && !lab.Healthy(entry) {
 					out[entry.Name], seen[entry.Name] = true, true
 				}
 				most = max(most, len(out))

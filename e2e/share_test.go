@@ -34,7 +34,8 @@ func TestApplicationBesideEnvoyGetsTheCertificateIfTheOwnerAllows(t *testing.T) 
 			if err != nil {
 				return err
 			}
-			if raw = pair.Leaf.Raw; pair.Leaf.URIs[0].String() != m.Identity("web") || bytes.Equal(raw, other) {
+			raw = pair.Leaf.Raw
+			if pair.Leaf.URIs[0].String() != m.Identity("web") || bytes.Equal(raw, other) {
 				return errors.New("it is the old one, or of another identity")
 			}
 			return nil

@@ -38,7 +38,8 @@ func (l *meteredListener) Accept() (net.Conn, error) {
 }
 
 func (c *meteredConn) Write(data []byte) (int, error) {
-	if c.sent += int64(len(data)); c.sent > c.listener.limit {
+	c.sent += int64(len(data))
+	if c.sent > c.listener.limit {
 		c.listener.cuts.Add(1)
 		return 0, net.ErrClosed
 	}

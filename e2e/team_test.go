@@ -44,7 +44,8 @@ func expectFailure(t *testing.T, try func(...string) (string, error), command st
 // awaitOutput waits until a command prints every part, whatever its exit status.
 func awaitOutput(m *lab.Mesh, try func(...string) (string, error), command string, parts ...string) (out string) {
 	m.Eventually(fmt.Sprintf("`%s` to print %q", command, parts), func() (err error) {
-		if out, err = try(strings.Fields(command)...); slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(out, part) }) {
+		out, err = try(strings.Fields(command)...)
+		if slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(out, part) }) {
 			return fmt.Errorf("it printed %.3000q, and %v", out, err) //nolint:errorlint // It may be nil.
 		}
 		return nil
@@ -149,7 +150,8 @@ func TestTeamRunsItsOwnHostsAndSeesNoOthers(t *testing.T) {
 	awaitAudit(m, plane, "audit=leave", group, "host="+names[2])
 
 	var left onboarding.HostRequestList
-	if m.Check(m.Client.List(t.Context(), &left, client.InNamespace(m.Namespace))); len(left.Items) > 0 {
+	m.Check(m.Client.List(t.Context(), &left, client.InNamespace(m.Namespace)))
+	if len(left.Items) > 0 {
 		t.Errorf("the commands have left %d requests behind", len(left.Items))
 	}
 
@@ -172,7 +174,8 @@ func TestTeamRunsItsOwnHostsAndSeesNoOthers(t *testing.T) {
 		}
 		m.Check(api.Create(t.Context(), request))
 		m.Eventually("the answer", func() error {
-			if m.Check(m.Get(request.Name, request)); len(request.Status.Results) != 2 {
+			m.Check(m.Get(request.Name, request))
+			if len(request.Status.Results) != 2 {
 				return errors.New("there is none")
 			}
 			return nil

@@ -35,7 +35,8 @@ func TestDeclaredTokenGetsItsSecret(t *testing.T) {
 	m.Check(declare("rack", terms+"group: web"))
 	listed("a Secret named join exists already")
 	var secret core.Secret
-	if m.Check(m.Get("join", &secret)); string(secret.Data["token"]) != "mine" {
+	m.Check(m.Get("join", &secret))
+	if string(secret.Data["token"]) != "mine" {
 		t.Fatal("the plane has changed somebody else's Secret")
 	}
 

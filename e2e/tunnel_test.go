@@ -170,7 +170,8 @@ func (c narrowConn) Write(data []byte) (sent int, err error) {
 			c.from.squeezed.Add(int64(len(piece)))
 		}
 		n, err := c.Conn.Write(piece)
-		if sent += n; err != nil {
+		sent += n
+		if err != nil {
 			return sent, err
 		}
 	}

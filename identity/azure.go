@@ -92,7 +92,8 @@ func azureGet[T any](ctx context.Context, a *azureMetadata, item string, timeout
 		}
 		passing := status == http.StatusNotFound || status == http.StatusGone || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
 		if passing && delay < metadataBudget/2 {
-			if sleep(ctx, delay); ctx.Err() == nil {
+			sleep(ctx, delay)
+			if ctx.Err() == nil {
 				continue
 			}
 		}

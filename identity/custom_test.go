@@ -49,7 +49,8 @@ func TestATokenFileIsReadForEachProof(t *testing.T) {
 	for text, want := range map[string]string{"": "not a signed JWT", "hush": "not a signed JWT", "hush.b.": "not a signed JWT", strings.Repeat("hush", 5000): "longer than"} {
 		write(t, path, text)
 		_, err := token(t, source, 0)
-		if expectError(t, err, path, want); err != nil && strings.Contains(err.Error(), "hush") {
+		expectError(t, err, path, want)
+		if err != nil && strings.Contains(err.Error(), "hush") {
 			t.Errorf("the content is in %q", err)
 		}
 	}
@@ -112,7 +113,8 @@ func TestABadPluginIsNamed(t *testing.T) {
 		`echo '{"credential": {"token": "hush"}, "expiresAt": "2999-01-01T00:00:00Z"}'`:      "not a signed JWT",
 	} {
 		_, err := token(t, custom(t, identity.Credential{Plugin: script(text)}), 0)
-		if expectError(t, err, "plugin vault (/bin/sh)", want); err != nil && strings.Contains(err.Error(), "hush") {
+		expectError(t, err, "plugin vault (/bin/sh)", want)
+		if err != nil && strings.Contains(err.Error(), "hush") {
 			t.Errorf("the output is in %q", err)
 		}
 	}

@@ -88,7 +88,8 @@ func TestBadTaskMetadataIsAnErrorThatHidesTheCredentialsPath(t *testing.T) {
 				return strings.HasPrefix(r.URL.Path, "/v2/") && fault(w, r)
 			})
 			_, err := source.Evidence(t.Context(), planeName, digest(), 0)
-			if expectError(t, err, want, service); err != nil && strings.Contains(err.Error(), "/v2/") {
+			expectError(t, err, want, service)
+			if err != nil && strings.Contains(err.Error(), "/v2/") {
 				t.Errorf("%q has the path", err)
 			}
 			task.Inject(fault)

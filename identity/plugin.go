@@ -67,7 +67,8 @@ func call[Reply any](ctx context.Context, p *pluginRunner, service, method strin
 	if err == nil {
 		var reply Reply
 		// The decoder's error could quote a secret.
-		if err = errors.New("its output is not the JSON reply to " + method); json.Unmarshal(output, &reply) == nil {
+		err = errors.New("its output is not the JSON reply to " + method)
+		if json.Unmarshal(output, &reply) == nil {
 			err = accept(reply)
 		}
 	}
@@ -124,7 +125,8 @@ func (p *pluginRunner) run(ctx context.Context, service, method string, request 
 func statusMessage(output []byte) string {
 	const maxCandidates = 32
 	for end, tried := len(output), 0; tried < maxCandidates; tried++ {
-		if end = bytes.LastIndexByte(output[:end], '{'); end < 0 {
+		end = bytes.LastIndexByte(output[:end], '{')
+		if end < 0 {
 			break
 		}
 		var status struct{ Message string }

@@ -38,7 +38,8 @@ func checkArguments(cmd *cobra.Command) {
 	check := cmd.Args
 	if cmd.HasSubCommands() {
 		// cobra checks no argument of a command that cannot run.
-		if cmd.SuggestionsMinimumDistance, check = 2, refuseUnknown; !cmd.Runnable() {
+		cmd.SuggestionsMinimumDistance, check = 2, refuseUnknown
+		if !cmd.Runnable() {
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 		}
 	}
@@ -73,7 +74,8 @@ func help(cmd *cobra.Command, _ []string) {
 		about = cmd.Short
 	}
 	for line := range strings.Lines(about + "\n\n" + cmd.UsageString()) {
-		if line = strings.TrimRight(line, "\n"); s.Width == 0 || width(line) <= s.Width {
+		line = strings.TrimRight(line, "\n")
+		if s.Width == 0 || width(line) <= s.Width {
 			fmt.Fprintln(s, line)
 			continue
 		}

@@ -26,7 +26,8 @@ func (s Screen) Diagnosis(report diagnosis.Report) {
 	for _, warning := range report.Warnings {
 		s.Field("Warning", warning)
 	}
-	if s.Gap(); report.Healthy {
+	s.Gap()
+	if report.Healthy {
 		s.Line("The host is serving.", "")
 		return
 	}

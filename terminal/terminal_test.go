@@ -27,7 +27,8 @@ func TestTableFitsTheScreen(t *testing.T) {
 		26: "HOST    shop/ledger-1\nSTATE   -\nREASON  the probe fails\n    with a status of 503\n    from the application\n",
 	} {
 		var out strings.Builder
-		if (Screen{Writer: &out, Width: width}).Table(rows); out.String() != want {
+		(Screen{Writer: &out, Width: width}).Table(rows)
+		if out.String() != want {
 			t.Errorf("in %d columns it is:\n%s", width, &out)
 		}
 	}

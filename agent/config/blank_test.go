@@ -46,7 +46,8 @@ func TestLookingForBlanksLeavesAPipeToBeLoaded(t *testing.T) {
 	fmt.Fprint(write, "probe: {allowExec: false}")
 	write.Close()
 	sources := config.Sources{OnboardingText: clean, AgentFile: fmt.Sprint("/proc/self/fd/", read.Fd())}
-	if config.Blanks(sources); mustLoad(t, sources).Agent.Probe.AllowExec {
+	config.Blanks(sources)
+	if mustLoad(t, sources).Agent.Probe.AllowExec {
 		t.Error("the setting was lost")
 	}
 }

@@ -87,7 +87,8 @@ func count(node *yaml.Node) int {
 
 // fits spends the budget on a node and all that it stands for.
 func fits(node *yaml.Node, budget *int) bool {
-	if *budget--; *budget < 0 {
+	*budget--
+	if *budget < 0 {
 		return false
 	}
 	if node.Alias != nil {
@@ -144,7 +145,8 @@ func (d *document) failAt(line int, path, problem string) {
 		problem = path + ": " + problem
 	}
 	// Settings that come from flags have no origin.
-	if d.err = errors.New(problem); d.origin != "" {
+	d.err = errors.New(problem)
+	if d.origin != "" {
 		d.err = fmt.Errorf("cannot read %s: line %d: %s", d.origin, line, problem)
 	}
 }

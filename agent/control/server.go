@@ -93,7 +93,8 @@ func (s *Server) Serve(ctx context.Context, obey func(context.Context, Order) er
 		}
 		open.Go(func() {
 			s.answer(ctx, conn, trusted, obey)
-			if _ = conn.Close(); !trusted {
+			_ = conn.Close()
+			if !trusted {
 				<-s.guests
 			}
 		})

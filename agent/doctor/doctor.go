@@ -75,7 +75,8 @@ func Examine(ctx context.Context, options agent.Options) Report {
 	}
 	switch cause, broken := r.Checks.Cause(); {
 	case broken:
-		if r.Verdict, r.Check, r.Fix, r.Docs = cause.Message, cause.Name, cause.Fix, cause.Name.Docs(); len(status.Workloads) > 0 {
+		r.Verdict, r.Check, r.Fix, r.Docs = cause.Message, cause.Name, cause.Fix, cause.Name.Docs()
+		if len(status.Workloads) > 0 {
 			r.Verdict = "workload " + control.Worst(status.Workloads).WorkloadName() + ": " + r.Verdict
 		}
 	default:

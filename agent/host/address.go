@@ -123,7 +123,8 @@ func (h *Host) takeAddresses(own []netip.Addr) {
 func (h *Host) takeDescription(described identity.Host, err error) {
 	m := &h.machine
 	m.hostname, _ = os.Hostname()
-	if m.describeErr = err; err == nil {
+	m.describeErr = err
+	if err == nil {
 		m.described = &described
 	} else if m.described == nil && h.byToken() && h.setup.Settings.Agent.Host.Auto != nil && h.knowsItsAddress() {
 		// Nobody asked for this cloud, and the host does not need it.

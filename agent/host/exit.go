@@ -98,7 +98,8 @@ func (m *member) finishLeaving() {
 	err := errors.Join(m.workload.LeftBehind(), m.names.removeErr)
 	if err == nil && m.setup.Name != "" {
 		var done bool
-		if done, err = m.removeNetwork(); !done {
+		done, err = m.removeNetwork()
+		if !done {
 			return
 		}
 	}
@@ -120,7 +121,8 @@ func (h *Host) finishLeaving() {
 	}
 	var err error
 	for _, m := range h.members {
-		if err = errors.Join(err, m.exit.err); !m.exit.finished {
+		err = errors.Join(err, m.exit.err)
+		if !m.exit.finished {
 			return
 		}
 	}

@@ -100,7 +100,8 @@ func (m *member) turn() {
 	}
 	// Storing a decision can show that the disk has failed, or works again, which the decision must then know.
 	diskWorked := m.diskProblem() == nil
-	if m.decide(); diskWorked != (m.diskProblem() == nil) {
+	m.decide()
+	if diskWorked != (m.diskProblem() == nil) {
 		m.decide()
 	}
 	m.keepLink()

@@ -37,9 +37,11 @@ func (m *member) planNames() {
 	default:
 		n.wanted = ""
 	}
-	if n.removeErr = nil; n.file != "" && n.file != n.wanted {
+	n.removeErr = nil
+	if n.file != "" && n.file != n.wanted {
 		m.tasks.Await(namesTask)
-		if n.removeErr, n.err, n.warnings = hostsfile.Remove(n.file), nil, nil; n.removeErr == nil {
+		n.removeErr, n.err, n.warnings = hostsfile.Remove(n.file), nil, nil
+		if n.removeErr == nil {
 			n.file = ""
 		}
 	}

@@ -75,7 +75,8 @@ func (m *member) keepNetwork() {
 			}
 			id := netns.Of(name).ID()
 			post(func() { n.id, n.err, m.host.rechecked = id, err, time.Time{} })
-			if made = 0; err == nil {
+			made = 0
+			if err == nil {
 				made = id
 			}
 		}
@@ -153,7 +154,8 @@ func (m *member) watchPath() {
 		}
 		for failures, pause := 0, time.Duration(0); task.Sleep(ctx, pause); {
 			// A sidecar that does not answer shows nothing about the way to it.
-			if failures, pause = failures+1, networkRetry; answers(byHost) || !answers(direct) {
+			failures, pause = failures+1, networkRetry
+			if answers(byHost) || !answers(direct) {
 				failures, pause = 0, networkInterval
 			}
 			if blocked := failures >= pathFailures; blocked || failures == 0 {

@@ -45,7 +45,8 @@ func (h *Host) recheck(ctx context.Context) {
 		if !found || next.Blocked != nil || m.active() {
 			continue
 		}
-		if m.setup.Blocked = h.withObstacles(own).Blocked; m.setup.Blocked != nil && (m.stored != nil || own.Blocked != nil) {
+		m.setup.Blocked = h.withObstacles(own).Blocked
+		if m.setup.Blocked != nil && (m.stored != nil || own.Blocked != nil) {
 			continue
 		}
 		fresh, err := h.newMember(ctx, own)

@@ -133,7 +133,8 @@ func (h *Host) keepRouting() {
 		var last *hostPorts
 		for ok := true; ok; ok = task.Sleep(ctx, interval) {
 			ports := new(hostPorts)
-			if ports.listening, ports.ssh = capture.HostPorts(); !reflect.DeepEqual(ports, last) {
+			ports.listening, ports.ssh = capture.HostPorts()
+			if !reflect.DeepEqual(ports, last) {
 				last = ports
 				post(func() { r.ports = ports })
 			}

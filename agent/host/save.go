@@ -33,17 +33,20 @@ func (m *member) save() {
 	if m.stored == nil {
 		h.identity.Enrollment = m.enrollment
 	} else if m.stored.Enrollment = m.enrollment; !reflect.DeepEqual(m.stored, m.saved.workload) {
-		if workloadErr = h.options.Dir.SaveWorkload(m.setup.Name, *m.stored); workloadErr == nil {
+		workloadErr = h.options.Dir.SaveWorkload(m.setup.Name, *m.stored)
+		if workloadErr == nil {
 			m.saved.workload, m.saved.enrollment = new(*m.stored), m.enrollment
 		}
 	}
-	if h.saveIdentity(); m.stored == nil {
+	h.saveIdentity()
+	if m.stored == nil {
 		m.saved.enrollment = h.saved.identity.Enrollment
 	}
 	boot := m.workload.Boot()
 	boot.Group, boot.HostsFile = m.setup.Settings.Onboarding.Group, m.names.file
 	if worthSaving(boot, m.saved.boot) {
-		if bootErr = m.dir.SaveBoot(boot); bootErr == nil {
+		bootErr = m.dir.SaveBoot(boot)
+		if bootErr == nil {
 			m.saved.boot = boot
 		}
 	}
@@ -51,8 +54,10 @@ func (m *member) save() {
 }
 
 func (h *Host) saveIdentity() {
-	if h.saved.err = nil; !reflect.DeepEqual(h.identity, h.saved.identity) {
-		if h.saved.err = h.options.Dir.SaveIdentity(h.identity); h.saved.err == nil {
+	h.saved.err = nil
+	if !reflect.DeepEqual(h.identity, h.saved.identity) {
+		h.saved.err = h.options.Dir.SaveIdentity(h.identity)
+		if h.saved.err == nil {
 			h.saved.identity = h.identity
 		}
 	}

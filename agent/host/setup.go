@@ -60,7 +60,8 @@ func loadWhole(dir state.Dir, sources config.Sources) Setup {
 	var s Setup
 	var identityErr, configErr error
 	s.Identity, identityErr = dir.Identity()
-	if s.Settings, configErr = s.Identity.Config(sources); configErr == nil {
+	s.Settings, configErr = s.Identity.Config(sources)
+	if configErr == nil {
 		s.keepGroup()
 		configErr = checkAccounts(s.Settings)
 	}
@@ -72,7 +73,8 @@ func (s *Setup) loadBoot(dir state.Dir) error {
 	var bootErr, cordonsErr error
 	s.boot, bootErr = dir.Boot()
 	s.cordons, cordonsErr = dir.Cordons()
-	if s.bootDamaged = errors.Is(bootErr, state.ErrDamaged); s.bootDamaged {
+	s.bootDamaged = errors.Is(bootErr, state.ErrDamaged)
+	if s.bootDamaged {
 		bootErr = nil
 	}
 	return errors.Join(bootErr, cordonsErr)

@@ -32,7 +32,8 @@ func loadSeveral(dir state.Dir, sources config.Sources, list workloadList) Setup
 	var s Setup
 	var identityErr, configErr error
 	s.Identity, identityErr = dir.Identity()
-	if s.Settings, configErr = config.LoadShared(sources); configErr == nil {
+	s.Settings, configErr = config.LoadShared(sources)
+	if configErr == nil {
 		configErr = checkAccounts(s.Settings)
 	}
 	declared := map[string]config.Declared{}
@@ -60,10 +61,12 @@ func loadSeveral(dir state.Dir, sources config.Sources, list workloadList) Setup
 	var accepted []*Setup
 	for _, w := range inOrderOfClaim(s.Workloads, declared) {
 		d, found := declared[w.Name]
-		if w.neighbour = s.neighbour; list.declaredErr != nil {
+		w.neighbour = s.neighbour
+		if list.declaredErr != nil {
 			d, found = config.Declared{Err: list.declaredErr}, true
 		}
-		if w.declare(s.Settings, d, found, accepted); w.Blocked == nil || w.stored != nil {
+		w.declare(s.Settings, d, found, accepted)
+		if w.Blocked == nil || w.stored != nil {
 			accepted = append(accepted, w)
 		}
 		w.Settings.Agent.DNS.HostsFile = relay.Dir(dir.Of(w.Name)).HostsFile()
@@ -74,7 +77,8 @@ func loadSeveral(dir state.Dir, sources config.Sources, list workloadList) Setup
 func (s Setup) loadStored(dir state.Dir, name string) Setup {
 	w := Setup{Name: name, Identity: state.Identity{Key: s.Identity.Key, Instance: s.Identity.Instance}, Blocked: s.Blocked}
 	var err error
-	if w.stored, err = dir.Workload(name); w.stored != nil {
+	w.stored, err = dir.Workload(name)
+	if w.stored != nil {
 		w.Identity.Enrollment = w.stored.Enrollment
 	}
 	w.blockFor(errors.Join(err, w.loadBoot(dir.Of(name))), nil)

@@ -109,7 +109,8 @@ func TestHostKeepsTheFormInWhichItHasJoined(t *testing.T) {
 	several.declare("b", "b", "units: [b]")
 	several.join("b", state.FirstNumber)
 	several.sources.OnboardingText += "\nworkloadGroup: {namespace: shop, name: a}"
-	if several.expect(map[string]string{"b": ""}); Load(several.dir, several.sources).ignored == nil {
+	several.expect(map[string]string{"b": ""})
+	if Load(several.dir, several.sources).ignored == nil {
 		t.Error("the group of the whole host draws no warning")
 	}
 }

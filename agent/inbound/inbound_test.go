@@ -82,7 +82,8 @@ func TestWhereTheApplicationListens(t *testing.T) {
 		"where Envoy calls itself":    {path: explicit("10.0.0.5:8080", 8080), listens: "10.0.0.5:8080", probed: "10.0.0.5:8080", words: "defaultEndpoint", total: true},
 	} {
 		app := inbound.Application{Passing: c.probed != "", Answers: func(inbound.Target) bool { return c.byNAT }}
-		if app.Probed, _ = netip.ParseAddrPort(c.probed); c.listens != "" {
+		app.Probed, _ = netip.ParseAddrPort(c.probed)
+		if c.listens != "" {
 			app.Listeners = []sockets.Listener{{At: at(c.listens)}}
 		}
 		expect(t, name, c.path.CheckApplication(app), c.words, c.total)

@@ -58,7 +58,8 @@ func readLines(file *os.File, offset int64) (text []byte, next int64, err error)
 		return nil, 0, err
 	}
 	text = text[:bytes.LastIndexByte(text, '\n')+1]
-	if next = start + int64(len(text)); start > offset {
+	next = start + int64(len(text))
+	if start > offset {
 		_, text, _ = bytes.Cut(text, []byte("\n"))
 	}
 	return text, next, nil

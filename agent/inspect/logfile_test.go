@@ -43,7 +43,8 @@ func TestOnlyWholeLinesAreReadAlsoAfterRotation(t *testing.T) {
 		}
 		var text []byte
 		text, offset, err = readLines(file, offset)
-		if file.Close(); err != nil || string(text) != step[1] {
+		file.Close()
+		if err != nil || string(text) != step[1] {
 			t.Errorf("got %.40q, want %q: %v", text, step[1], err)
 		}
 	}

@@ -67,7 +67,8 @@ func (h Host) places(outputs []string) (places []string) {
 			name = journal
 		default:
 			// The sidecar is the agent's child, and has its streams. That of a pipe is no path.
-			if name, _ = os.Readlink(fmt.Sprint("/proc/self/fd/", descriptor)); !strings.HasPrefix(name, "/") {
+			name, _ = os.Readlink(fmt.Sprint("/proc/self/fd/", descriptor))
+			if !strings.HasPrefix(name, "/") {
 				continue
 			}
 		}

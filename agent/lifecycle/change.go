@@ -79,7 +79,8 @@ func (m *Machine) candidate(f Facts) *state.Deployment {
 		return nil
 	}
 	config := proto.CloneOf(f.Offer)
-	if config.Sidecar = m.offered(f); f.Roots != nil {
+	config.Sidecar = m.offered(f)
+	if f.Roots != nil {
 		config.MeshRoots, config.RevocationList = f.Roots, f.RevocationList
 	}
 	return &state.Deployment{Config: state.Config{BootConfig: config}, Version: binary.Version, Local: *f.Local}

@@ -69,14 +69,16 @@ func NextForwards(held []state.Forward, f ForwardFacts) (next Forwarding) {
 		case slices.Contains(f.Neighbours, forward.HostPort):
 			holder = "another workload"
 		case slices.Contains(f.Host, forward.HostPort):
-			if holder = "a program outside the workload"; guarded && !f.Moving {
+			holder = "a program outside the workload"
+			if guarded && !f.Moving {
 				refused = append(refused, forward.HostPort)
 			}
 		}
 		if holder != "" {
 			return fmt.Sprintf("port %d of the host is in use by %s, so it does not lead to this workload; %s", forward.HostPort, holder, fix)
 		}
-		if granted = append(granted, state.Forward{Forward: forward}); slices.Contains(f.Host, forward.HostPort) {
+		granted = append(granted, state.Forward{Forward: forward})
+		if slices.Contains(f.Host, forward.HostPort) {
 			next.Warnings = append(next.Warnings, fmt.Sprintf("a program outside the workload listens on port %d of the host, and gets none of its requests; give one of the two another port", forward.HostPort))
 		}
 		return ""

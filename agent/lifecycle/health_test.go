@@ -44,7 +44,8 @@ func TestBadDiskIsNamedWhenTheSidecarFails(t *testing.T) {
 	h.f.DiskProblem = "no space left"
 	h.step(0)
 	h.expect(lifecycle.Running, onboardingv1.HealthServing, "1")
-	if h.crash(); !strings.HasPrefix(h.Health.GetMessage(), "no space left") {
+	h.crash()
+	if !strings.HasPrefix(h.Health.GetMessage(), "no space left") {
 		t.Errorf("the health is %v", h.Health)
 	}
 }
@@ -56,10 +57,12 @@ func TestStuckSidecarIsRestartedWithBackoff(t *testing.T) {
 		pid := h.f.Run.Process.PID + 1
 		h.f.Run.Process, h.f.Run.Readiness = runner.Process{PID: pid, Started: h.f.Now}, &bootfiles.Readiness{Hung: true}
 		h.step(0)
-		if h.step(wait - 1); h.Kill != 0 || !h.Wake.Equal(h.f.Now.Add(1)) {
+		h.step(wait - 1)
+		if h.Kill != 0 || !h.Wake.Equal(h.f.Now.Add(1)) {
 			t.Fatalf("before %s, Kill is %d and the machine wakes in %s", wait, h.Kill, h.Wake.Sub(h.f.Now))
 		}
-		if h.step(1); h.Kill != pid {
+		h.step(1)
+		if h.Kill != pid {
 			t.Fatalf("after %s, Kill is %d", wait, h.Kill)
 		}
 	}
@@ -87,7 +90,8 @@ func TestOnlyWhatARestartMayCureIsRestarted(t *testing.T) {
 		h := serving(t)
 		h.f.Run.Readiness, h.f.Run.Inbound, h.f.RestartRejecting = &c.readiness, c.inbound, c.optedIn
 		h.step(0)
-		if h.step(time.Hour); (h.Kill != 0) != c.want {
+		h.step(time.Hour)
+		if (h.Kill != 0) != c.want {
 			t.Errorf("%s: Kill is %d", name, h.Kill)
 		}
 	}

@@ -67,7 +67,8 @@ func TestNewGenerationBringsTheInjectorsSettingsOnTrial(t *testing.T) {
 	h.step(readyTimeout)
 	h.drain()
 	h.step(0)
-	if h.expectNetwork(""); h.Sidecars.Rejected != "g2" {
+	h.expectNetwork("")
+	if h.Sidecars.Rejected != "g2" {
 		t.Errorf("the host has %+v", h.Sidecars)
 	}
 }

@@ -118,7 +118,8 @@ func (m *Machine) Step(f Facts) {
 	}
 	m.permit = f.Permit
 	tried := m.NewProbe
-	if m.applyLive(f); m.NewProbe != tried {
+	m.applyLive(f)
+	if m.NewProbe != tried {
 		f.Run.NewProbe = nil
 	}
 	m.followDrains(f)
@@ -139,7 +140,8 @@ func (m *Machine) Step(f Facts) {
 	m.Start = m.Start || m.mayStart(f)
 	m.judgeStuck(f)
 	m.askForTurn(f)
-	if m.Health = m.health(f); m.Health != nil {
+	m.Health = m.health(f)
+	if m.Health != nil {
 		m.adopted = false
 	}
 	if m.Health.GetHealthy() {
@@ -165,7 +167,8 @@ func (m *Machine) next(f Facts) Phase {
 			return Running
 		}
 	case Running:
-		if m.answered = f.Run.answers(); exiting || m.mustWithdraw(f) {
+		m.answered = f.Run.answers()
+		if exiting || m.mustWithdraw(f) {
 			return Withdrawing
 		}
 	case Withdrawing:

@@ -51,7 +51,8 @@ func serving(t *testing.T) *host {
 func (h *host) step(passed time.Duration) {
 	run := h.Run
 	h.f.Now = h.f.Now.Add(passed)
-	if h.Step(h.f); h.Run != run {
+	h.Step(h.f)
+	if h.Run != run {
 		h.f.Run, h.f.Stopped = lifecycle.Run{}, false
 	}
 	h.f.Withdrawn = h.f.Withdrawn && !h.Health.GetHealthy()
@@ -102,7 +103,8 @@ func TestExitWaitsForThePlaneAndThenForCallers(t *testing.T) {
 	h.step(delay)
 	h.f.Withdrawn = true
 	h.step(0)
-	if h.step(delay - 1); !h.Wake.Equal(h.f.Now.Add(1)) {
+	h.step(delay - 1)
+	if !h.Wake.Equal(h.f.Now.Add(1)) {
 		t.Errorf("the machine wants to wake in %s", h.Wake.Sub(h.f.Now))
 	}
 	h.expect(lifecycle.Withdrawing, onboardingv1.HealthLeaving, "1")
@@ -138,10 +140,12 @@ func TestChangeWaitsForAPermitThePlaneAndTheDisk(t *testing.T) {
 func TestChangeStaysOnlyAfterItsSoak(t *testing.T) {
 	h := onTrial(t)
 	h.becomeWell()
-	if h.step(soak - 1); h.Sidecars.Trial == nil {
+	h.step(soak - 1)
+	if h.Sidecars.Trial == nil {
 		t.Fatal("the trial ended early")
 	}
-	if h.step(1); h.Sidecars.Trial != nil {
+	h.step(1)
+	if h.Sidecars.Trial != nil {
 		t.Fatal("the trial has not ended")
 	}
 	h.crash()
@@ -202,7 +206,8 @@ func TestOptingInToNewDefaultsWaitsForAPermit(t *testing.T) {
 	h := serving(t)
 	h.f.Offer = offer("1")
 	h.f.Offer.Sidecar.Generation, h.f.Offer.Sidecar.Defaults = "opted in", onboardingv1.CurrentDefaults
-	if h.step(0); h.Staged != "opted in" || h.Sidecars.Active.Sidecar().GetDefaults() != 0 {
+	h.step(0)
+	if h.Staged != "opted in" || h.Sidecars.Active.Sidecar().GetDefaults() != 0 {
 		t.Errorf("the host has staged %q and runs %v", h.Staged, h.Sidecars.Active.Sidecar())
 	}
 }
@@ -220,15 +225,18 @@ func TestSidecarStartsOnlyWhenIstiodWouldAnswer(t *testing.T) {
 			h.f.Run.Prepared, h.f.TunnelTried, h.f.HasCredential, h.f.InService = true, true, true, true
 			whole := h.f
 			lack(&h.f)
-			if h.step(0); h.Start {
+			h.step(0)
+			if h.Start {
 				t.Fatal("the sidecar starts without it")
 			}
 			h.f = whole
-			if h.step(0); !h.Start {
+			h.step(0)
+			if !h.Start {
 				t.Fatal("the sidecar does not start with it")
 			}
 			lack(&h.f)
-			if h.step(0); !h.Start {
+			h.step(0)
+			if !h.Start {
 				t.Error("a sidecar that has started is no longer kept running")
 			}
 		})
@@ -240,7 +248,8 @@ func TestRestartedAgentSaysNothingUntilItKnows(t *testing.T) {
 	h.Machine, h.f.Run = lifecycle.New(h.Sidecars, []uint8{0}, h.f.Now), lifecycle.Run{}
 	h.step(time.Hour)
 	h.f.Run.Process, h.f.Run.Readiness = runner.Process{PID: 1}, &bootfiles.Readiness{Ready: true}
-	if h.step(0); h.Health != nil {
+	h.step(0)
+	if h.Health != nil {
 		t.Errorf("before its first probe the host is %v", h.Health)
 	}
 	h.becomeWell()

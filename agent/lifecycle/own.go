@@ -40,7 +40,8 @@ func (m *Machine) ownRestart(f Facts) (next *state.Deployment, name string) {
 		encoded = fmt.Append(encoded, f.Restart)
 	}
 	sum := sha256.Sum256(fmt.Append(encoded, next.Local))
-	if name = "restart-" + hex.EncodeToString(sum[:6]); name == m.rejectedOwn {
+	name = "restart-" + hex.EncodeToString(sum[:6])
+	if name == m.rejectedOwn {
 		return nil, ""
 	}
 	return next, name

@@ -41,7 +41,8 @@ func TestOwnChangeWaitsForItsTurnAndIsUndoneIfItFails(t *testing.T) {
 			h.step(time.Hour)
 			h.expect(lifecycle.Running, onboardingv1.HealthServing, "1")
 			h.grant()
-			if h.drain(); h.Sidecars.Active == before || h.SidecarState(h.f).GetOnTrial() {
+			h.drain()
+			if h.Sidecars.Active == before || h.SidecarState(h.f).GetOnTrial() {
 				t.Fatalf("the host has not made its change, or blames the group: %v", h.SidecarState(h.f))
 			}
 			h.step(readyTimeout)
@@ -64,7 +65,8 @@ func TestOwnChangeThatNeedsNoTurn(t *testing.T) {
 	} {
 		h := serving(t)
 		change(&h.f)
-		if h.step(0); h.Phase != lifecycle.Withdrawing {
+		h.step(0)
+		if h.Phase != lifecycle.Withdrawing {
 			t.Errorf("%s: the host is %s", name, h.Phase)
 		}
 	}
@@ -84,10 +86,12 @@ func TestNewProbeDecidesNothingUntilItHasPassed(t *testing.T) {
 	h.f.Run.NewProbe = &probe.Verdict{Passing: true}
 	h.step(time.Hour)
 	h.grant()
-	if h.step(soak - 1); h.Sidecars.Active.Config.GetProbe() != nil {
+	h.step(soak - 1)
+	if h.Sidecars.Active.Config.GetProbe() != nil {
 		t.Error("the probe was taken before its soak was over")
 	}
-	if h.step(1); h.Sidecars.Active.Config.GetProbe() == nil || h.OwnChange != "" || h.Run != 0 {
+	h.step(1)
+	if h.Sidecars.Active.Config.GetProbe() == nil || h.OwnChange != "" || h.Run != 0 {
 		t.Errorf("the probe was not taken, or cost a restart: %v", h.SidecarState(h.f))
 	}
 }
@@ -99,7 +103,8 @@ func TestOutageOfThePlaneDoesNotCountAgainstAChange(t *testing.T) {
 	h.f.Connected = true
 	h.step(time.Second)
 	h.drain()
-	if h.becomeWell(); h.Sidecars.Rejected != "" || h.Staged != "g2" {
+	h.becomeWell()
+	if h.Sidecars.Rejected != "" || h.Staged != "g2" {
 		t.Errorf("the host is %v", h.SidecarState(h.f))
 	}
 }
@@ -112,7 +117,8 @@ func TestHostThatWasFailingProvesNothingAndGoesBackOnceOthersServe(t *testing.T)
 	h.drain()
 	h.becomeWell()
 	h.f.Run.Probe = &probe.Verdict{}
-	if h.step(time.Hour); h.Sidecars.Trial == nil {
+	h.step(time.Hour)
+	if h.Sidecars.Trial == nil {
 		t.Fatal("the trial ended with a probe that fails")
 	}
 	h.f.Permit.OthersServe = true
@@ -130,7 +136,8 @@ func TestSecondChangeDuringTheSoakWaitsForATurn(t *testing.T) {
 	h.becomeWell()
 	h.f.Offer = offer("1")
 	h.step(0)
-	if h.expect(lifecycle.Running, onboardingv1.HealthServing, "2"); h.Staged != "g1" {
+	h.expect(lifecycle.Running, onboardingv1.HealthServing, "2")
+	if h.Staged != "g1" {
 		t.Errorf("the host has staged %q", h.Staged)
 	}
 }

@@ -21,7 +21,8 @@ type Reports struct {
 
 // Next gives a state its sequence, and reports whether it is new and so must be sent.
 func (r *Reports) Next(state *onboardingv1.HostState) bool {
-	if state.Sequence = r.Last.GetSequence(); proto.Equal(state, r.Last) {
+	state.Sequence = r.Last.GetSequence()
+	if proto.Equal(state, r.Last) {
 		return false
 	}
 	state.Sequence++

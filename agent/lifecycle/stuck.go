@@ -28,7 +28,8 @@ func (m *Machine) judgeStuck(f Facts) {
 	rejects := f.RestartRejecting && !run.Ready() && run.Readiness != nil && run.Readiness.Rejected != "" && run.Inbound.NoListener == ""
 	hangs := run.Readiness != nil && run.Readiness.Hung
 	if m.Phase != Running || run.Process.PID == 0 || !hangs && !rejects {
-		if s.pid = 0; run.Ready() && f.Now.Sub(run.Process.Started) > recovered {
+		s.pid = 0
+		if run.Ready() && f.Now.Sub(run.Process.Started) > recovered {
 			s.restarts = 0
 		}
 		return

@@ -139,7 +139,8 @@ func (m *Machine) followSwap(f Facts) (tookOver bool) {
 		return false
 	}
 	next, offer := begun.Outcome.Active, f.Offer.GetSidecar()
-	if m.swap.planeWasAway = m.swap.planeWasAway || !f.Connected; begun.Required && !f.Connected {
+	m.swap.planeWasAway = m.swap.planeWasAway || !f.Connected
+	if begun.Required && !f.Connected {
 		// With no istiod, a sidecar that started alone would do no better.
 		m.swap.began, m.swap.planeWasAway = f.Now, false
 	}
@@ -216,7 +217,8 @@ func (m *Machine) rejectSwap(f Facts, failure string) {
 
 // alone returns what a host has once no sidecar runs.
 func alone(s state.Sidecars) state.Sidecars {
-	if s.Swap, s.Draining = nil, nil; s.Active.Slot() != 0 {
+	s.Swap, s.Draining = nil, nil
+	if s.Active.Slot() != 0 {
 		s.Active = s.Active.At(state.Place{})
 	}
 	return s
@@ -256,8 +258,10 @@ func (m *Machine) askForTurn(f Facts) {
 	}
 	way := m.wayTo(f, next)
 	m.WantsRoom = way.withdraw == "" || way.withdraw == f.Room.Problem
-	if m.swap.overlaps, m.swap.withdrawal = way.withdraw == "", way.withdraw; way.wait {
-		if m.Staged = ""; m.Sidecars.Trial == nil {
+	m.swap.overlaps, m.swap.withdrawal = way.withdraw == "", way.withdraw
+	if way.wait {
+		m.Staged = ""
+		if m.Sidecars.Trial == nil {
 			m.OwnChange = ""
 		}
 	}

@@ -101,7 +101,8 @@ func TestWhatEndsADrainEarly(t *testing.T) {
 			h.permitSwap("2")
 			h.takeOver()
 			test.change(&h.f)
-			if h.step(0); test.after > 0 {
+			h.step(0)
+			if test.after > 0 {
 				h.step(test.after - 1)
 				h.expectDrains("1")
 				h.step(1)
@@ -146,7 +147,8 @@ func TestNewSidecarThatFailsLeavesTheOldOneServing(t *testing.T) {
 			test.fail(&h.f)
 			h.step(0)
 			h.expect(lifecycle.Running, onboardingv1.HealthServing, "1")
-			if h.expectDrains("2"); h.Sidecars.Swap != nil || h.Sidecars.Rejected != test.rejected || h.SwapProblem == "" {
+			h.expectDrains("2")
+			if h.Sidecars.Swap != nil || h.Sidecars.Rejected != test.rejected || h.SwapProblem == "" {
 				t.Errorf("the host has %+v, and says %q", h.Sidecars, h.SwapProblem)
 			}
 		})
@@ -158,7 +160,8 @@ func TestFourthSidecarWaitsAndAnUndoEndsTheOldest(t *testing.T) {
 	h.swapTo("2")
 	h.permitSwap("3")
 	h.takeOver()
-	if h.permitSwap("4"); h.Sidecars.Swap != nil || h.Staged != "" || h.SwapWarning() == "" {
+	h.permitSwap("4")
+	if h.Sidecars.Swap != nil || h.Staged != "" || h.SwapWarning() == "" {
 		t.Fatalf("the host has %+v, with %q staged", h.Sidecars, h.Staged)
 	}
 	h.expectDrains("1 2")
@@ -169,7 +172,8 @@ func TestFourthSidecarWaitsAndAnUndoEndsTheOldest(t *testing.T) {
 	h.step(0)
 	h.takeOver()
 	h.expect(lifecycle.Running, onboardingv1.HealthServing, "2")
-	if h.expectDrains("2 3"); h.Sidecars.Rejected != "g3" || h.Sidecars.Active.Slot() != 3 {
+	h.expectDrains("2 3")
+	if h.Sidecars.Rejected != "g3" || h.Sidecars.Active.Slot() != 3 {
 		t.Errorf("the host has %+v", h.Sidecars)
 	}
 }
@@ -192,7 +196,8 @@ func TestWhatCannotOverlapIsWithdrawnOnlyWithinTheBudget(t *testing.T) {
 			}
 			h.f.Permit.OverlapOnly = false
 			h.step(0)
-			if h.expect(lifecycle.Withdrawing, onboardingv1.HealthSwitching, "1"); !strings.Contains(h.Health.GetMessage(), reason) {
+			h.expect(lifecycle.Withdrawing, onboardingv1.HealthSwitching, "1")
+			if !strings.Contains(h.Health.GetMessage(), reason) {
 				t.Errorf("the host says %v", h.Health)
 			}
 		})
@@ -212,13 +217,15 @@ func TestListenerThatCannotBeSharedLeadsToAWithdrawal(t *testing.T) {
 func TestRestartThatAnOperatorAsksForTakesATurn(t *testing.T) {
 	h := withEnvoy(t)
 	h.f.Restart++
-	if h.step(0); h.OwnChange == "" || h.Sidecars.Swap != nil {
+	h.step(0)
+	if h.OwnChange == "" || h.Sidecars.Swap != nil {
 		t.Fatalf("the host asks for %q, and has %+v", h.OwnChange, h.Sidecars)
 	}
 	h.f.Permit = &onboardingv1.Permit{OwnChange: h.OwnChange, Soak: durationpb.New(soak), ReadyTimeout: durationpb.New(readyTimeout)}
 	h.step(0)
 	h.takeOver()
-	if h.step(soak); h.OwnChange != "" || h.Replacing(h.f) {
+	h.step(soak)
+	if h.OwnChange != "" || h.Replacing(h.f) {
 		t.Errorf("the host still asks for %q", h.OwnChange)
 	}
 }
@@ -240,7 +247,8 @@ func TestRestartedAgentEndsWithOneSidecar(t *testing.T) {
 	t.Log("a sidecar that the state does not name drains too")
 	stored.Swap = nil
 	h.Machine, h.f.Permit = lifecycle.New(stored, []uint8{0, 1, 2}, h.f.Now), nil
-	if h.step(0); len(h.Sidecars.Draining) != 2 || h.Sidecars.Draining[1].Sidecar.Place != (state.Place{Slot: 2, StatusPort: 102, AdminPort: 103}) {
+	h.step(0)
+	if len(h.Sidecars.Draining) != 2 || h.Sidecars.Draining[1].Sidecar.Place != (state.Place{Slot: 2, StatusPort: 102, AdminPort: 103}) {
 		t.Errorf("the host has %+v", h.Sidecars)
 	}
 }
@@ -287,7 +295,8 @@ func TestUndoKeepsTheAddressThatTheHostMovedTo(t *testing.T) {
 	h.takeOver()
 	h.crash()
 	h.takeOver()
-	if h.expect(lifecycle.Running, onboardingv1.HealthServing, "1"); h.Sidecars.Active.Sidecar().GetAddress() != "10.0.0.2" || h.Replacing(h.f) {
+	h.expect(lifecycle.Running, onboardingv1.HealthServing, "1")
+	if h.Sidecars.Active.Sidecar().GetAddress() != "10.0.0.2" || h.Replacing(h.f) {
 		t.Errorf("the host has %+v", h.Sidecars.Active)
 	}
 }
@@ -298,7 +307,8 @@ func TestUndoThatNeverGetsReadyBesideTheOldSidecarIsMadeAlone(t *testing.T) {
 	h.takeOver()
 	h.crash()
 	h.f.Connected = false
-	if h.step(2 * readyTimeout); h.Sidecars.Swap == nil {
+	h.step(2 * readyTimeout)
+	if h.Sidecars.Swap == nil {
 		t.Fatal("the host gave up while the plane was away")
 	}
 	h.f.Connected = true
@@ -311,7 +321,8 @@ func TestOwnChangeOverlapsWhileAGenerationThatCannotIsStaged(t *testing.T) {
 	h := withEnvoy(t)
 	h.f.Offer, h.f.Restart, h.f.Room.Unknown = explicit("2"), 1, true
 	h.f.Offer.Sidecar.ServiceAccount = "other"
-	if h.step(0); !h.WantsRoom {
+	h.step(0)
+	if !h.WantsRoom {
 		t.Error("the host does not measure its room")
 	}
 }

@@ -62,7 +62,8 @@ func (m *Machine) judgeTrial(f Facts) {
 	case !well && f.Run.Crashes >= maxTrialCrashes:
 		t.failure = fmt.Sprintf("the new sidecar failed %d times: %s", f.Run.Crashes, m.Fitness(f).GetMessage())
 	case !well:
-		if t.wellSince = (time.Time{}); !m.passed(f, m.started, terms.ReadyTimeout) {
+		t.wellSince = (time.Time{})
+		if !m.passed(f, m.started, terms.ReadyTimeout) {
 			return
 		}
 		t.failure = fmt.Sprintf("the host was not healthy %s after the change: %s", terms.ReadyTimeout, m.Fitness(f).GetMessage())
@@ -73,7 +74,8 @@ func (m *Machine) judgeTrial(f Facts) {
 		t.wellSince = time.Time{}
 		m.awaitApplication(f)
 	default:
-		if t.wasWell, t.crashes = true, f.Run.Crashes; t.wellSince.IsZero() {
+		t.wasWell, t.crashes = true, f.Run.Crashes
+		if t.wellSince.IsZero() {
 			t.wellSince = f.Now
 		}
 		if m.passed(f, t.wellSince, terms.Soak) {
@@ -102,7 +104,8 @@ func (m *Machine) awaitApplication(f Facts) {
 		t.aloneSince = time.Time{}
 		return
 	}
-	if t.aloneSince = cmp.Or(t.aloneSince, f.Now); m.passed(f, t.aloneSince, m.Sidecars.Trial.ReadyTimeout) {
+	t.aloneSince = cmp.Or(t.aloneSince, f.Now)
+	if m.passed(f, t.aloneSince, m.Sidecars.Trial.ReadyTimeout) {
 		t.failure, t.blame = "the host does not serve after the change, and others serve without it", blameUnknown
 	}
 }

@@ -103,7 +103,8 @@ type answer struct {
 }
 
 func (a *answer) Write(data []byte) (int, error) {
-	if a.written += len(data); a.written > onboardingv1.MaxInspectionOutput {
+	a.written += len(data)
+	if a.written > onboardingv1.MaxInspectionOutput {
 		return 0, fmt.Errorf("the output has reached its limit of %d MiB", onboardingv1.MaxInspectionOutput>>20)
 	}
 	for piece := range slices.Chunk(data, onboardingv1.InspectionPiece) {

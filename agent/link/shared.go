@@ -75,7 +75,8 @@ func (s *sharedConn) add(link context.Context) bool {
 func (s *sharedConn) remove() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.links--; s.links == 0 {
+	s.links--
+	if s.links == 0 {
 		s.close()
 	}
 }

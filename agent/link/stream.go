@@ -71,7 +71,8 @@ func (s *stream) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.silence.Stop(); !s.enrolled && Skewed(s.skew) != nil {
+	s.silence.Stop()
+	if !s.enrolled && Skewed(s.skew) != nil {
 		return Skewed(s.skew)
 	}
 	proof, digest := s.answer(challenge)
@@ -79,7 +80,8 @@ func (s *stream) open(ctx context.Context) error {
 		cause, fix, _ := strings.Cut(err.Error(), "; ")
 		return &Failure{Reason: NoProof, Check: check.Identity, Message: cause, Fix: cmp.Or(fix, "check `host` in the agent's configuration, or give the host a join token")}
 	}
-	if s.silence.Reset(joinTimeout); s.enrolled {
+	s.silence.Reset(joinTimeout)
+	if s.enrolled {
 		s.silence.Reset(connectTimeout)
 	}
 	_ = s.wire.Send(&onboardingv1.LinkRequest{Message: &onboardingv1.LinkRequest_Proof{Proof: proof}})
@@ -95,7 +97,8 @@ func (s *stream) run(ctx context.Context) error {
 		s.speak(ctx, intervals, inspections.outputs)
 	}()
 	defer func() {
-		if end(); s.shared == nil {
+		end()
+		if s.shared == nil {
 			_ = s.conn.Close()
 		}
 		<-spoken
@@ -110,7 +113,8 @@ func (s *stream) run(ctx context.Context) error {
 		switch {
 		case message.GetHeartbeat() != nil:
 			before := s.skew
-			if s.skew = time.Since(message.GetHeartbeat().GetTime().AsTime()); (s.skew - before).Abs() < time.Second {
+			s.skew = time.Since(message.GetHeartbeat().GetTime().AsTime())
+			if (s.skew - before).Abs() < time.Second {
 				s.skew, message = before, nil
 			}
 		case message.GetWelcome() != nil:

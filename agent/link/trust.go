@@ -26,7 +26,8 @@ type Trust struct {
 func NewTrust(settings config.Config, enrollment *state.Enrollment) Trust {
 	t, token := Trust{configured: settings.RootCerts}, settings.Token
 	if enrollment != nil && (token == nil || token.GetId() == enrollment.Token) {
-		if t.learned, _ = roots.Parse([]byte(enrollment.PlaneRoots)); t.learned != nil {
+		t.learned, _ = roots.Parse([]byte(enrollment.PlaneRoots))
+		if t.learned != nil {
 			return t
 		}
 	}

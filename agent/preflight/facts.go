@@ -33,7 +33,8 @@ func Gather(ctx context.Context) Facts {
 	root := os.DirFS("/")
 	facts := fromFiles(root)
 	facts.Glibc, facts.Systemd = glibcVersion(ctx), systemdVersion(ctx)
-	if facts.Root = os.Geteuid() == 0; !facts.Root {
+	facts.Root = os.Geteuid() == 0
+	if !facts.Root {
 		return facts
 	}
 	if err := capture.Check(); err != nil {

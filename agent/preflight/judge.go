@@ -146,7 +146,8 @@ func (r *Report) judgeOutbound(settings config.Capture) {
 			paths, servers = append(paths, mount.Path), append(servers, mount.Server.String())
 		}
 	}
-	if slices.Sort(servers); len(paths) > 0 {
+	slices.Sort(servers)
+	if len(paths) > 0 {
 		r.warn(TopicNFS, "NFS at "+some(paths)+" will reconnect through the sidecar, from an unprivileged port, which an export refuses unless it is `insecure`",
 			"add "+some(slices.Compact(servers))+" to capture.excludeOutboundRanges")
 	}

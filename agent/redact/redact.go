@@ -70,7 +70,8 @@ func New(known ...string) *Redactor {
 
 // Line returns the next line, which has no line break, without its secrets.
 func (r *Redactor) Line(line string) string {
-	if r.inKey = r.inKey && keyLine.MatchString(line); r.inKey {
+	r.inKey = r.inKey && keyLine.MatchString(line)
+	if r.inKey {
 		return Mark
 	}
 	for _, value := range r.known {
@@ -87,7 +88,8 @@ func (r *Redactor) Line(line string) string {
 	if strings.HasPrefix(strings.TrimSpace(line), `"@type": "type.googleapis.com/`) {
 		return line
 	}
-	if r.inKey = keyStart.MatchString(line); namesSecret.MatchString(line) {
+	r.inKey = keyStart.MatchString(line)
+	if namesSecret.MatchString(line) {
 		r.valueWithin = 2
 	}
 	for _, pattern := range patterns {

@@ -35,14 +35,16 @@ func (s *Sidecar) Run(deployment *state.Deployment, program Program, lost func()
 		observe := func(process runner.Process) {
 			_, err := os.Stat(program.Binary.PilotAgent)
 			post(func() {
-				if s.observe(process); process.PID == 0 && errors.Is(err, fs.ErrNotExist) {
+				s.observe(process)
+				if process.PID == 0 && errors.Is(err, fs.ErrNotExist) {
 					lost()
 				}
 			})
 		}
 		task.Retry(ctx, 30*time.Second, func() error {
 			launch, err := files.Launch(deployment.Config.BootConfig, program.Binary, program.Allocate)
-			if launch.Beside = program.Beside; err == nil {
+			launch.Beside = program.Beside
+			if err == nil {
 				err = s.slot.Runner.Supervise(ctx, launch, observe)
 			}
 			if err != nil {
@@ -65,7 +67,8 @@ func (s *Sidecar) observe(process runner.Process) {
 		now.LastExit = &control.Exit{At: time.Now().UTC().Truncate(time.Second), Reason: process.Failure.Error(), Output: exit.Output.Tail()}
 	}
 	if now.Process.PID != process.PID {
-		if now.Readiness = nil; process.PID != 0 {
+		now.Readiness = nil
+		if process.PID != 0 {
 			s.killedFor = ""
 		}
 	}

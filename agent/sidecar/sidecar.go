@@ -121,7 +121,8 @@ func (s *Sidecar) Supply(deployment *state.Deployment, trust *onboardingv1.BootC
 			}
 			_, certificateErr := files.Certificate(config)
 			post(func() {
-				if s.state.FilesErr, s.state.Certified = err, certificateErr == nil; err == nil {
+				s.state.FilesErr, s.state.Certified = err, certificateErr == nil
+				if err == nil {
 					s.state.Prepared, s.suppliedRoots = true, roots
 				}
 				if !s.started {

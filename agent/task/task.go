@@ -107,7 +107,8 @@ func (s *Set) End(names ...string) {
 
 // Await cancels a task that is quick to return, and waits until it has.
 func (s *Set) Await(name string) {
-	if s.End(name); s.running[name] != nil {
+	s.End(name)
+	if s.running[name] != nil {
 		<-s.running[name].done
 	}
 }

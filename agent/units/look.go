@@ -53,7 +53,8 @@ func look(ctx context.Context, conn *dbus.Conn, network netns.Namespace, unit st
 	pid := int(property[uint32](ctx, conn, unit, "Service", "MainPID"))
 	// Until it has become the application, the process is one of systemd's, and has yet to enter the namespace.
 	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	if s.Running = len(name) > 0 && name[0] != '(' && !bytes.HasPrefix(name, []byte("systemd")); !s.Running {
+	s.Running = len(name) > 0 && name[0] != '(' && !bytes.HasPrefix(name, []byte("systemd"))
+	if !s.Running {
 		return s
 	}
 	inside, err := network.Holds(pid)

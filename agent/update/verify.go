@@ -115,7 +115,8 @@ func (s System) heldKeys() (keys openpgp.EntityList, problem error) {
 			continue
 		}
 		found, err := config.ReadFile(s.path(KeysDir, entry.Name()), parseKeys)
-		if keys = append(keys, found...); err != nil {
+		keys = append(keys, found...)
+		if err != nil {
 			problem = err
 		}
 	}

@@ -136,7 +136,8 @@ func (w *Workload) keepCapture() {
 	w.tasks.Keep(captureTask, fmt.Sprint(config.GetCapture(), host, outbound, w.host.Network.ID), func(ctx context.Context, post task.Post) {
 		report := func(status capture.Status) {
 			post(func() {
-				if c.inForce, c.warnings = (&lifecycle.Capture{Outbound: outbound}), status.Warnings; status.Err != nil {
+				c.inForce, c.warnings = (&lifecycle.Capture{Outbound: outbound}), status.Warnings
+				if status.Err != nil {
 					c.inForce.Problem = status.Err.Error()
 				} else {
 					c.inbound, c.diverts, c.applied = &status.Inbound, status.Outbound, config.GetCapture()
@@ -144,7 +145,8 @@ func (w *Workload) keepCapture() {
 			})
 		}
 		rules, err := capture.NewRules(config.GetCapture(), host)
-		if rules.Outbound = outbound; err != nil {
+		rules.Outbound = outbound
+		if err != nil {
 			report(capture.Status{Err: err})
 			return
 		}

@@ -64,7 +64,8 @@ func (w *Workload) watchMutualTLS() {
 	w.tasks.Keep(mutualTLSTask, fmt.Sprint(w.machine.Run, w.sidecar.State().Process.PID), func(ctx context.Context, post task.Post) {
 		admin.WatchMutualTLS(ctx, func(mutual configdump.MutualTLS, err error) {
 			post(func() {
-				if c.demandsErr = nil; err != nil {
+				c.demandsErr = nil
+				if err != nil {
 					c.demandsErr = fmt.Errorf("cannot learn where the mesh demands mutual TLS, so a stop may open those ports: %w; read the sidecar's output", err)
 				} else {
 					c.demanded = mutual.Demanded

@@ -73,7 +73,8 @@ func (w *Workload) keepInbound() {
 				last = &now
 				post(func() { w.inbound = now })
 			}
-			if pause = inboundInterval; now.finding.Total {
+			pause = inboundInterval
+			if now.finding.Total {
 				pause = inboundRetry
 			}
 		}

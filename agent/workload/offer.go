@@ -34,7 +34,8 @@ func (w *Workload) takeOffer(config *onboardingv1.BootConfig) error {
 	if _, err := roots.Parse(config.GetMeshRoots()); err != nil {
 		return fmt.Errorf("its mesh roots cannot be read: %w", err)
 	}
-	if w.offer.roots, w.offer.revoked = config.GetMeshRoots(), config.GetRevocationList(); config.GetSidecar() == nil {
+	w.offer.roots, w.offer.revoked = config.GetMeshRoots(), config.GetRevocationList()
+	if config.GetSidecar() == nil {
 		return nil
 	}
 	// Going by way of the stored form drops a newer plane's fields, which would look like a change after each restart.

@@ -24,7 +24,8 @@ func (w *Workload) keepCertificateShared() {
 	switch config := w.Config(); {
 	case !settings.ShareCertificate || w.Stopped():
 		// This cannot wait for a task, since the agent may be about to exit.
-		if w.tasks.Await(shareTask); !w.unshared {
+		w.tasks.Await(shareTask)
+		if !w.unshared {
 			w.shareErr = files.Unshare()
 			w.unshared = w.shareErr == nil
 		}

@@ -87,7 +87,8 @@ func (w *Workload) keepRunning(s *slot, deployment *state.Deployment, start bool
 	if binary := w.host.Binaries[digest]; start && binary.OnDisk {
 		program := sidecar.Program{Binary: binary.Sidecar, Allocate: w.allocates(deployment.Config.BootConfig), Beside: beside}
 		// A sidecar that was given up may have been the last to start the unit.
-		if program.Renew = w.machine.Swaps; w.boot.Swap != nil {
+		program.Renew = w.machine.Swaps
+		if w.boot.Swap != nil {
 			program.Renew--
 		}
 		s.sidecar.Run(deployment, program, func() { w.options.BinaryLost(digest) })

@@ -161,7 +161,8 @@ func New(loop *task.Loop, options Options, stored Stored) *Workload {
 func (w *Workload) Decide(host Host) {
 	m, run, swaps, tried := w.machine, w.machine.Run, w.machine.Swaps, w.machine.NewProbe
 	w.host = host
-	if m.Step(w.facts()); m.Run != run {
+	m.Step(w.facts())
+	if m.Run != run {
 		for i := range w.slots {
 			w.renew(&w.slots[i], false)
 		}

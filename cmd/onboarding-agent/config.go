@@ -48,7 +48,8 @@ func severalWorkloads(options agent.Options, declared []config.Declared) (config
 	setup := agent.Load(options)
 	settings.Workloads = map[string]config.WorkloadConfig{}
 	for _, d := range declared {
-		if settings.Workloads[d.Name] = d.Settings; d.Err == nil && err == nil {
+		settings.Workloads[d.Name] = d.Settings
+		if d.Err == nil && err == nil {
 			d.Err = setup.CheckDeclared(options.Sources, d)
 		}
 		if d.Err != nil && err == nil {

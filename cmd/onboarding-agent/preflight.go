@@ -53,7 +53,8 @@ func printPreflight(s terminal.Screen, report preflight.Report) {
 	printFacts(s, report.Facts)
 	s.Gap()
 	printFindings(s, report)
-	if s.Gap(); report.Ready {
+	s.Gap()
+	if report.Ready {
 		s.Line("", "Nothing was found that would keep the sidecar from working.")
 	} else {
 		s.Line("", "The sidecar would not work here until each problem is fixed.")

@@ -58,7 +58,8 @@ func (w *workloadFlags) read() (config.WorkloadConfig, error) {
 	settings := w.settings
 	if w.group != "" {
 		var found bool
-		if settings.Group.Namespace, settings.Group.Name, found = strings.Cut(w.group, "/"); !found {
+		settings.Group.Namespace, settings.Group.Name, found = strings.Cut(w.group, "/")
+		if !found {
 			return settings, terminal.Usagef("--group is %.80q; write NAMESPACE/GROUP", w.group)
 		}
 	}
@@ -96,13 +97,15 @@ func (w *workloadFlags) declare(ctx context.Context, options agent.Options, sour
 		if earlier.Err != nil {
 			return d, fmt.Errorf("a join adds to the workload's files, so mend or delete them first: %w", earlier.Err)
 		}
-		if d.Settings = earlier.Settings; d.Token != nil {
+		d.Settings = earlier.Settings
+		if d.Token != nil {
 			d.Settings.Group = config.Group{}
 		} else if w.group == "" {
 			d.Token = earlier.Token
 		}
 	}
-	if d.Settings = d.Settings.Adding(given); w.flags.Changed("allow-metadata") {
+	d.Settings = d.Settings.Adding(given)
+	if w.flags.Changed("allow-metadata") {
 		d.Settings.AllowMetadata = given.AllowMetadata
 	}
 	if len(d.Settings.Units) == 0 {

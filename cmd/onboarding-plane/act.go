@@ -37,7 +37,8 @@ func addAction(cluster *clusterFlags, cmd *cobra.Command, verb onboarding.Verb, 
 	}
 	cmd.Flags().BoolFunc("dry-run", "only say what would happen", func(value string) error {
 		// These are kubectl's words.
-		if a.action.DryRun = slices.Contains([]string{"true", "client", "server"}, value); !a.action.DryRun && value != "false" && value != "none" {
+		a.action.DryRun = slices.Contains([]string{"true", "client", "server"}, value)
+		if !a.action.DryRun && value != "false" && value != "none" {
 			return errors.New("give --dry-run alone")
 		}
 		return nil
@@ -94,7 +95,8 @@ func (a *actionFlags) run(cmd *cobra.Command, all fleet.Fleet, hosts []fleet.Hos
 			failures = append(failures, failureOn(host, result.Error))
 			return
 		}
-		if accepted = append(accepted, host); action.DryRun {
+		accepted = append(accepted, host)
+		if action.DryRun {
 			result.Outcome += " (dry run)"
 		}
 		s.Line("", host.FullName()+" "+asCalled(cmd, result.Outcome))
@@ -116,7 +118,8 @@ func (a *actionFlags) await(cmd *cobra.Command, all fleet.Fleet, hosts []fleet.H
 	over := 0
 	waiting, err := all.Await(ctx, hosts, action, func(host fleet.Host, failure error) {
 		outcome := a.done + "."
-		if over++; failure != nil {
+		over++
+		if failure != nil {
 			outcome, failures = "has failed.", append(failures, failureOn(host, failure.Error()))
 		}
 		s.Line(fmt.Sprintf("[%d/%d] ", over, len(hosts)), host.FullName()+" "+outcome)

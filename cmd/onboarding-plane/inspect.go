@@ -30,7 +30,8 @@ func printInspection(cmd *cobra.Command, flags *clusterFlags, name string, inspe
 		return err
 	}
 	out := terminal.Escaping(cmd.OutOrStdout())
-	if err = all.Inspect(cmd.Context(), host, inspection, out); inspection.Follow && cmd.Context().Err() != nil {
+	err = all.Inspect(cmd.Context(), host, inspection, out)
+	if inspection.Follow && cmd.Context().Err() != nil {
 		// Ctrl-C is how it ends.
 		err = nil
 	}

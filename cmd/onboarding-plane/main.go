@@ -48,7 +48,8 @@ func run() int {
 	}
 	exit, ok := errors.AsType[exitError](err)
 	if !ok {
-		if exit = (exitError{code: 1, err: err}); errors.As(err, new(terminal.UsageError)) {
+		exit = (exitError{code: 1, err: err})
+		if errors.As(err, new(terminal.UsageError)) {
 			exit.code = 2
 		}
 	}

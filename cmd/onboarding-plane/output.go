@@ -40,7 +40,8 @@ func (o *output) String() string { return o.format }
 func (o *output) Type() string   { return "string" }
 
 func (o *output) Set(format string) error {
-	if o.format = format; !slices.Contains(o.formats, format) {
+	o.format = format
+	if !slices.Contains(o.formats, format) {
 		return fmt.Errorf("use one of %s", strings.Join(o.formats, ", "))
 	}
 	return nil

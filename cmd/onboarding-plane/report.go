@@ -49,7 +49,8 @@ func printReport(out io.Writer, report controller.Report) {
 	fmt.Fprintf(out, "ownerWorkspace: %s\nworkspaces:\n", terminal.Escape(report.OwnerWorkspace))
 	for _, name := range slices.Sorted(maps.Keys(report.Workspaces)) {
 		verdict := report.Workspaces[name]
-		if fmt.Fprintf(out, "  %s: %s\n", terminal.Escape(name), verdict.State); verdict.Message != "" {
+		fmt.Fprintf(out, "  %s: %s\n", terminal.Escape(name), verdict.State)
+		if verdict.Message != "" {
 			fmt.Fprintln(out, "   ", terminal.Escape(verdict.Message))
 		}
 	}

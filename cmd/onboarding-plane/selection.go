@@ -41,7 +41,8 @@ func (s *selectionFlags) selection(names []string, namespace string) (chosen fle
 			return chosen, err
 		}
 	}
-	if chosen.Names, chosen.Namespace = names, namespace; s.group != "" {
+	chosen.Names, chosen.Namespace = names, namespace
+	if s.group != "" {
 		group, err := s.cluster.parseName(s.group, "GROUP", namespace)
 		if err != nil {
 			return chosen, err

@@ -130,7 +130,8 @@ func (s *serveFlags) addTo(cmd *cobra.Command) {
 }
 
 func (s *serveFlags) complete(cmd *cobra.Command, cluster *clusterFlags) error {
-	if s.Namespace = cluster.planeNamespace; !cmd.Flags().Changed("sidecar-image") {
+	s.Namespace = cluster.planeNamespace
+	if !cmd.Flags().Changed("sidecar-image") {
 		s.Sidecars.Image = s.Sidecars.Dir == "" && len(s.releases) == 0
 	}
 	var errs [5]error

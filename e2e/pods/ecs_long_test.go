@@ -101,7 +101,8 @@ func TestLongAgentImageRunsAsAnECSTask(t *testing.T) {
 		if left := m.Run("kubectl get enrollments,war,workloadentries --all-namespaces --output name"); left != "" {
 			t.Errorf("%s has left %s", c.Name, left)
 		}
-		if load.AwaitCalls(100); len(load.Tally().Failures) != len(after.Failures) {
+		load.AwaitCalls(100)
+		if len(load.Tally().Failures) != len(after.Failures) {
 			t.Errorf("requests still fail after %s has gone", c.Name)
 		}
 	}

@@ -211,7 +211,8 @@ func (s *several) operators(t *testing.T) {
 	}
 	for _, command := range []string{"logs", "evict --whole-host", "cordon --whole-host"} {
 		out := first.Run(developer(command+" "+one) + " && exit 1 || true")
-		if expectText(t, strings.Join(strings.Fields(out), " "), "a namespace in which you lack the operator role"); strings.Contains(out, second.Namespace) {
+		expectText(t, strings.Join(strings.Fields(out), " "), "a namespace in which you lack the operator role")
+		if strings.Contains(out, second.Namespace) {
 			t.Errorf("a team learns of another's namespace:\n%s", out)
 		}
 	}

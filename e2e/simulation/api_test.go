@@ -37,7 +37,8 @@ type records struct {
 func (w *world) stamp(object client.Object) {
 	w.api.version++
 	w.api.written = w.now
-	if object.SetResourceVersion(strconv.Itoa(w.api.version)); object.GetUID() == "" {
+	object.SetResourceVersion(strconv.Itoa(w.api.version))
+	if object.GetUID() == "" {
 		object.SetUID(types.UID(object.GetResourceVersion()))
 		object.SetCreationTimestamp(metav1.NewTime(w.now))
 	}
@@ -84,7 +85,8 @@ func (h *host) write(w *hosts.Write) (err error) {
 		h.stored.registration = mergeRegistration(w.Kind, before.registration, sent)
 		h.group.stale = true
 	case *onboarding.Enrollment:
-		if h.stored.enrollment = sent; w.Kind == hosts.DeleteEnrollment {
+		h.stored.enrollment = sent
+		if w.Kind == hosts.DeleteEnrollment {
 			h.stored.enrollment = nil
 		}
 	}

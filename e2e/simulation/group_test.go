@@ -60,7 +60,8 @@ func (g *group) key() types.NamespacedName {
 
 // touch tells the plane of an edit.
 func (g *group) touch() {
-	if g.stale = true; g.failed != g.changeOf(g.generation()) {
+	g.stale = true
+	if g.failed != g.changeOf(g.generation()) {
 		g.failed = ""
 	}
 	for _, h := range g.members {

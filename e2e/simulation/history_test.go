@@ -107,7 +107,8 @@ func (w *world) events() []event {
 		onHost("reboot", func(h *host) { h.facts.Exit, h.stayOff, h.stale = "shutdown", w.span(0, 3, 20), true }),
 		onHost("reboot", func(h *host) { h.facts.Exit, h.stayOff, h.stale = "shutdown", w.span(3, 20), true }),
 		onHost("power cut", func(h *host) {
-			if h.powerOff(); pick(w, "returns", false, true) {
+			h.powerOff()
+			if pick(w, "returns", false, true) {
 				w.after(w.outage(), h.powerOn)
 			}
 		}),
@@ -147,7 +148,8 @@ func (w *world) rollOut(g *group) {
 func (w *world) changeEveryHost(g *group) {
 	change := pick(w, "change", "label", "settings")
 	for _, h := range g.members {
-		if h.stale = true; change == "settings" {
+		h.stale = true
+		if change == "settings" {
 			h.local = &bootfiles.Local{StatusPort: h.local.StatusPort + 1}
 		} else {
 			h.label += "x"

@@ -136,7 +136,8 @@ func (h *host) advance() {
 	if !h.powered {
 		return
 	}
-	if h.superviseSidecar(); h.machine == nil {
+	h.superviseSidecar()
+	if h.machine == nil {
 		return
 	}
 	switch {
@@ -162,7 +163,8 @@ func (h *host) connect() {
 	if !r.working() {
 		r = h.replicas[(choice+1)%2]
 	}
-	if h.reconnect = h.now.Add(2 * time.Second); h.cuts > 0 || !r.working() {
+	h.reconnect = h.now.Add(2 * time.Second)
+	if h.cuts > 0 || !r.working() {
 		h.stale, h.facts.Unreachable = h.stale || !h.facts.Unreachable, true
 		return
 	}
@@ -172,7 +174,8 @@ func (h *host) connect() {
 		}
 		return
 	}
-	if h.session = r.attach(h); h.session != nil {
+	h.session = r.attach(h)
+	if h.session != nil {
 		h.replica, h.heard, h.stale = r, h.now, true
 		h.facts.Connected, h.facts.Unreachable, h.facts.Barred = true, false, false
 	}
@@ -203,7 +206,8 @@ func (h *host) verdictOf(spec *onboardingv1.Probe, last *probe.Verdict) *probe.V
 	if last != nil && last.Passing == passing {
 		return last
 	}
-	if h.stale = true; passing {
+	h.stale = true
+	if passing {
 		return &probe.Verdict{Passing: true}
 	}
 	return &probe.Verdict{Message: "it fails"}
@@ -226,7 +230,8 @@ func (h *host) superviseSidecar() {
 	h.superviseDrains()
 	if m != nil && run.WasReady {
 		run.Probe = h.verdictOf(h.active().Config.GetProbe(), run.Probe)
-		if run.WasPassing = run.WasPassing || run.Probe.Passing; m.NewProbe != nil {
+		run.WasPassing = run.WasPassing || run.Probe.Passing
+		if m.NewProbe != nil {
 			run.NewProbe = h.verdictOf(m.NewProbe.Spec, run.NewProbe)
 		}
 	}
@@ -260,7 +265,8 @@ func (h *host) hear() {
 
 // decide is a turn of the agent's loop, and reports whether it had anything to do.
 func (h *host) decide() (busy bool) {
-	if h.hear(); h.machine == nil {
+	h.hear()
+	if h.machine == nil {
 		return false
 	}
 	if h.stale {
@@ -272,7 +278,8 @@ func (h *host) decide() (busy bool) {
 	}
 	if h.machine.Phase == lifecycle.Out && h.facts.Exit == "shutdown" {
 		h.stopAgent()
-		if h.powerOff(); h.stayOff > 0 {
+		h.powerOff()
+		if h.stayOff > 0 {
 			h.after(h.stayOff, h.powerOn)
 		}
 	}
@@ -289,7 +296,8 @@ func (h *host) stepMachine() {
 	f.Run.Prepared, f.HasCredential = true, slices.Contains(h.tokens, m.Sidecars.Active.Sidecar().GetServiceAccount())
 	run, swaps, tried, phase, active := m.Run, m.Swaps, m.NewProbe, m.Phase, m.Sidecars.Active
 	f.Next, f.Room = h.next, h.room()
-	if m.Step(*f); m.Run != run {
+	m.Step(*f)
+	if m.Run != run {
 		h.run, f.Stopped = lifecycle.Run{}, false
 	}
 	if m.Run == run {

@@ -183,7 +183,8 @@ func (r *replica) reconcile(h *host) bool {
 		session.standing, session.sentStanding = decision.Standing, decision.Standing
 	}
 	// Its own writes would queue the host again, to no effect.
-	if seat.queued = false; decision.Wake > 0 {
+	seat.queued = false
+	if decision.Wake > 0 {
 		seat.wake = r.now.Add(decision.Wake)
 	}
 	return true
@@ -209,7 +210,8 @@ func (r *replica) sweep() {
 		return
 	}
 	findings := r.liveness.Sweep(fleet)
-	if r.verdicts = findings.Verdicts; !slices.ContainsFunc(fleet.Members, func(m hosts.Member) bool { return !m.Connected }) {
+	r.verdicts = findings.Verdicts
+	if !slices.ContainsFunc(fleet.Members, func(m hosts.Member) bool { return !m.Connected }) {
 		r.verdicts = nil
 	}
 	for _, h := range r.hosts {
@@ -226,7 +228,8 @@ func (r *replica) sweep() {
 func (r *replica) keepHouse(h *host, seen records) {
 	if absent := seen.registration == nil; seen.enrollment == h.stored.enrollment && absent != (seen.enrollment.Spec.AbsentSince != nil) {
 		h.order(func(spec *onboarding.EnrollmentSpec) {
-			if spec.AbsentSince = nil; absent {
+			spec.AbsentSince = nil
+			if absent {
 				spec.AbsentSince = &metav1.Time{Time: r.now}
 			}
 		})
@@ -288,11 +291,13 @@ func (s *store) fill(v *hosts.View, from records, state *onboarding.GroupState, 
 	seen, g := records{v.Enrollment, v.Registration, v.Entry}, s.host.group
 	copyRecords(&seen, from, kinds)
 	v.Enrollment, v.Registration, v.Entry = seen.enrollment, seen.registration, seen.entry
-	if _, v.HolderAlive = s.holder(v.Registration); kinds&hosts.GroupState == 0 {
+	_, v.HolderAlive = s.holder(v.Registration)
+	if kinds&hosts.GroupState == 0 {
 		return
 	}
 	built := s.templates.of(g.name, g.settings)
-	if v.Group, v.GroupState = built.group, state.Spec; v.Link == nil {
+	v.Group, v.GroupState = built.group, state.Spec
+	if v.Link == nil {
 		return
 	}
 	v.Settings = hosts.Settings{
@@ -335,7 +340,8 @@ func (s *store) Deliver(_ context.Context, v *hosts.View, config *hosts.Config) 
 		version: running.GetVersion(), revision: running.GetRevision(), hostLabel: v.Link.State.GetLabels()["own"],
 		halted: v.GroupState.Halt.Message != "", isNew: running.GetGeneration() == "",
 	}
-	if s.session.accounts = config.Accounts; key != s.session.sentBoot {
+	s.session.accounts = config.Accounts
+	if key != s.session.sentBoot {
 		s.session.sentBoot, s.session.boot = key, shrink(config.Boot())
 	}
 	return hosts.Supply{}

@@ -48,7 +48,8 @@ func isLost(record *registration.WorkloadAutoRegistration) bool {
 func silentAmong(all []*host, span time.Duration) (silent, present int) {
 	for _, h := range all {
 		if record := h.stored.registration; record != nil && !isLost(record) {
-			if present++; h.silent() && h.watch.silentFor >= span {
+			present++
+			if h.silent() && h.watch.silentFor >= span {
 				silent++
 			}
 		}
@@ -230,7 +231,8 @@ func (h *host) noteFailure() {
 		return
 	}
 	shown := record != nil && (record.Status.Sidecar.Rejected == g.generation() || isLost(record) && !h.powered && record.Status.Sidecar.Running == g.generation())
-	if watch.reportedFor += tick; !shown || !h.planeIsWell() {
+	watch.reportedFor += tick
+	if !shown || !h.planeIsWell() {
 		watch.reportedFor = 0
 	}
 	if watch.reportedFor > 2*tick {
@@ -291,7 +293,8 @@ func (w *world) checkAtRest() {
 	for _, r := range w.replicas {
 		r.queueAll()
 	}
-	if w.run(2 * tick); w.api.version != written {
+	w.run(2 * tick)
+	if w.api.version != written {
 		w.fail("an idle fleet causes writes")
 	}
 }

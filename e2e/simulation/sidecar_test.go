@@ -52,7 +52,8 @@ func (h *host) followSwap(swaps int) {
 			h.next.Probe, h.next.NewProbe, h.next.WasPassing = h.run.Probe, h.run.NewProbe, h.run.WasPassing
 			h.run = h.next
 		}
-		if h.next, h.facts.Drains[replaced.Slot()] = (lifecycle.Run{}), (lifecycle.Drain{}); process.PID != 0 {
+		h.next, h.facts.Drains[replaced.Slot()] = (lifecycle.Run{}), (lifecycle.Drain{})
+		if process.PID != 0 {
 			h.draining[replaced.Slot()] = h.now.Add(time.Duration(len(h.log)%3) * 10 * time.Second)
 		}
 	}

@@ -20,7 +20,8 @@ func TestLongHistoriesKeepTheRules(t *testing.T) {
 			// A history's heap is tiny, so at the default the collector would run all the time.
 			cmd.Env = append(os.Environ(), "GOGC=800")
 			out, err := cmd.CombinedOutput()
-			if t.Logf("%s", out); err != nil {
+			t.Logf("%s", out)
+			if err != nil {
 				t.Error(err)
 			}
 		})

@@ -129,7 +129,8 @@ func (w *world) step() {
 		}
 	}
 	for rounds, busy := 0, true; busy; rounds++ {
-		if busy = false; rounds > 50 {
+		busy = false
+		if rounds > 50 {
 			w.fail("the hosts and the plane never stop talking")
 		}
 		for _, h := range w.hosts {

@@ -82,7 +82,8 @@ func (h *Host) Say(change func(*onboardingv1.HostState)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	next := proto.CloneOf(h.state)
-	if change(next); !proto.Equal(next, h.state) {
+	change(next)
+	if !proto.Equal(next, h.state) {
 		next.Sequence++
 		h.state = next
 		h.Report(next)

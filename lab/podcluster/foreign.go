@@ -118,7 +118,8 @@ func (m *Mesh) BorrowHost(name, destination string) *Workload {
 	}}
 	// Run would look for ls in foreignPrograms, which until now any account could have made.
 	found, err := w.onHost(m.t.Context(), "ls -d /usr/bin/onboarding-agent /var/lib/onboarding-agent "+foreignPrograms+" 2>/dev/null || true")
-	if m.Check(err); found != "" {
+	m.Check(err)
+	if found != "" {
 		m.t.Fatalf("%s has %s already, which the suite would remove; choose a VM that is not in the mesh", destination, strings.Join(strings.Fields(found), " and "))
 	}
 	m.t.Cleanup(func() {

@@ -102,7 +102,8 @@ func (g *Group) reserve(first, blocks, size int) (int, error) {
 	for range 1000 {
 		port := first + size*rand.N(blocks)
 		reservation, err := net.Listen("unix", "@onboarding-lab-port-"+strconv.Itoa(port))
-		if failure = err; err != nil {
+		failure = err
+		if err != nil {
 			continue
 		}
 		for i := range size {

@@ -43,7 +43,8 @@ func (p *Page) Table(columns ...string) {
 // Row adds to the last table. The last cell is plain text, and the others are Markdown.
 func (p *Page) Row(name string, cells ...string) {
 	description := &cells[len(cells)-1]
-	if *description = sentence(*description); *description == "" {
+	*description = sentence(*description)
+	if *description == "" {
 		p.undescribed = append(p.undescribed, name)
 	}
 	for _, cell := range append([]string{Code(name)}, cells...) {
@@ -66,7 +67,8 @@ func sentence(text string) string {
 	for i := 0; i < len(parts); i += 2 {
 		parts[i] = strings.NewReplacer("<", "&lt;", "*", `\*`).Replace(parts[i])
 	}
-	if text = strings.Join(parts, "`"); text == "" || strings.HasSuffix(text, ".") {
+	text = strings.Join(parts, "`")
+	if text == "" || strings.HasSuffix(text, ".") {
 		return text
 	}
 	return text + "."

@@ -88,7 +88,8 @@ func (h host) connected() bool {
 }
 
 func (r Run) read(ctx context.Context, target Target) (h host, err error) {
-	if h.name = target.Host; target.Enrollment.Name != "" {
+	h.name = target.Host
+	if target.Enrollment.Name != "" {
 		if h.enrollment, err = kube.Get[onboarding.Enrollment](ctx, r.Cluster, target.Enrollment); err != nil {
 			return h, err
 		}
@@ -111,7 +112,8 @@ func (r Run) on(ctx context.Context, target Target) (outcome string, err error) 
 	case onboarding.VerbCordon:
 		outcome = "is cordoned. Its sidecar keeps running."
 		waits := r.Queued && h.healthy() && !spec.Cordoned
-		if spec.Cordoned, spec.CordonQueued = !waits, waits; waits {
+		spec.Cordoned, spec.CordonQueued = !waits, waits
+		if waits {
 			outcome = "will be cordoned when the group's disruption budget allows. See `onboarding-plane hosts`."
 		}
 	case onboarding.VerbUncordon:

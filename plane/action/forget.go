@@ -29,7 +29,8 @@ func (r Run) forget(ctx context.Context, target Target, h host) error {
 		return nil
 	}
 	// The write leaves the stamp that the audit log needs.
-	if spec.Cordoned = spec.Cordoned || h.healthy(); spec.Cordoned {
+	spec.Cordoned = spec.Cordoned || h.healthy()
+	if spec.Cordoned {
 		spec.CordonQueued = false
 	}
 	if err := r.write(ctx, h.enrollment, spec); err != nil {

@@ -53,7 +53,8 @@ func relabel(labels *registration.ClusterLabels, action onboarding.Action, group
 		if old, has := now[key]; has && old != value && !action.Force {
 			return fmt.Errorf("label %s already has the value %q; pass --overwrite to change it", key, old)
 		}
-		if forgetRemoval(key); labels.Set == nil {
+		forgetRemoval(key)
+		if labels.Set == nil {
 			labels.Set = map[string]string{}
 		}
 		labels.Set[key] = value

@@ -60,7 +60,8 @@ func (r Run) onWholeHost(ctx context.Context, target Target) (outcome string, er
 			if each := &workloads[i]; !done[each.Name] {
 				done[each.Name] = true
 				said, err := r.onOne(ctx, Target{Host: enroll.HostKey(each), Enrollment: client.ObjectKeyFromObject(each)})
-				if failures = append(failures, err); each.Name == h.enrollment.Name {
+				failures = append(failures, err)
+				if each.Name == h.enrollment.Name {
 					outcome = said
 				}
 			}

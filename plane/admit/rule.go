@@ -64,11 +64,13 @@ func (r *rule) try(host Host) miss {
 		switch have := c.Read(host); {
 		case c.Holds(have):
 		case len(have) == 0 && c.Origin != kind.FromIdentity && !lookedUp:
-			if m.unknown++; m.first == nil {
+			m.unknown++
+			if m.first == nil {
 				m.first = c
 			}
 		default:
-			if m.failed++; m.failed == 1 {
+			m.failed++
+			if m.failed == 1 {
 				m.first = c
 			}
 		}

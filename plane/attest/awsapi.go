@@ -98,7 +98,8 @@ func (a *awsAttestor) lookUp(ctx context.Context, host Attested) (_ Attested, er
 		if err != nil && !errors.Is(err, errProfileGone) {
 			return Attested{}, err
 		}
-		if facts.AWS.RoleARN = role.arn; role.name != "" {
+		facts.AWS.RoleARN = role.arn
+		if role.name != "" {
 			id.EC2.IAMRole = &registration.IAMRole{Name: role.name}
 		}
 	}

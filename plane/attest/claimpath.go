@@ -42,7 +42,8 @@ func (p claimPath) attributes(claims json.RawMessage) map[string]string {
 	}
 	for _, key := range p {
 		inner := object[key]
-		if object = nil; json.Unmarshal(inner, &object) != nil {
+		object = nil
+		if json.Unmarshal(inner, &object) != nil {
 			return nil
 		}
 	}

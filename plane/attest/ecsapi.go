@@ -62,7 +62,8 @@ func (e *ecsAttestor) lookUp(ctx context.Context, host Attested) (_ Attested, er
 		return Attested{}, notTheTask("ECS says that task %s does not have role %s, which signed the proof", claim.TaskID, claim.IAMRole.Name)
 	}
 	facts := &onboarding.CloudFacts{LookedUp: true}
-	if addTaskAddresses(facts, task); len(facts.Addresses) == 0 || aws.ToString(task.AvailabilityZone) == "" {
+	addTaskAddresses(facts, task)
+	if len(facts.Addresses) == 0 || aws.ToString(task.AvailabilityZone) == "" {
 		return Attested{}, notYet("check that its networkMode is awsvpc", "ECS lists no address or zone for task %s", claim.TaskID)
 	}
 	id.Zone = aws.ToString(task.AvailabilityZone)

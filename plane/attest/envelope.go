@@ -75,7 +75,8 @@ func skipBER(data []byte, depth int) (rest []byte, ok bool) {
 	nested, length, rest := data[0]&constructed != 0, int(data[1]), data[2:]
 	if length == longLength { // The content runs to two zero bytes.
 		for ok = nested; ok; {
-			if rest, ok = skipBER(rest, depth+1); len(rest) >= 2 && rest[0] == 0 && rest[1] == 0 {
+			rest, ok = skipBER(rest, depth+1)
+			if len(rest) >= 2 && rest[0] == 0 && rest[1] == 0 {
 				return rest[2:], ok
 			}
 		}
@@ -95,7 +96,8 @@ func skipBER(data []byte, depth int) (rest []byte, ok bool) {
 		return nil, false
 	}
 	for content := rest[:length]; nested && len(content) > 0; {
-		if content, ok = skipBER(content, depth+1); !ok {
+		content, ok = skipBER(content, depth+1)
+		if !ok {
 			return nil, false
 		}
 	}

@@ -66,7 +66,8 @@ func capture(annotations map[string]string, declared []uint32) (*onboardingv1.Ca
 func parseList[T cmp.Ordered](annotations map[string]string, name string, parse func(string) (T, error)) ([]T, error) {
 	var list []T
 	for item := range strings.SplitSeq(annotations[name], ",") {
-		if item = strings.TrimSpace(item); item == "" {
+		item = strings.TrimSpace(item)
+		if item == "" {
 			continue
 		}
 		value, err := parse(item)

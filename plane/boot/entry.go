@@ -93,7 +93,8 @@ func localityValue(locality string) string {
 // workload says that it is one of its machine's several workloads.
 func (t *Template) EntryStatus(state *onboardingv1.HostState, last registration.EntryStatus, workload bool) (status registration.EntryStatus, warnings []string) {
 	running, notes := state.GetSidecar(), annotations(t.group)
-	if status.Injected = running.GetInjected(); status.Injected {
+	status.Injected = running.GetInjected()
+	if status.Injected {
 		status.Network = t.config.Environment()[networkVariable]
 	} else {
 		status.Network = t.group.Spec.GetTemplate().GetNetwork()

@@ -125,7 +125,8 @@ func (in *injector) addLimits(env map[string]string) {
 
 func (in *injector) addCompliance(env map[string]string) {
 	if policy := in.values.Pilot.Env.CompliancePolicy; policy != "" {
-		if env["COMPLIANCE_POLICY"] = policy; policy == "fips-140-3" {
+		env["COMPLIANCE_POLICY"] = policy
+		if policy == "fips-140-3" {
 			env["GODEBUG"] = "fips140=only"
 		}
 	}
@@ -139,7 +140,8 @@ func readByProxy(name string) bool {
 func (in *injector) addAnnotations(env map[string]string) {
 	all := maps.Clone(in.notes)
 	maps.Copy(all, in.values.Webhook.InjectedAnnotations)
-	if maps.DeleteFunc(all, func(name, _ string) bool { return !readByProxy(name) }); len(all) > 0 {
+	maps.DeleteFunc(all, func(name, _ string) bool { return !readByProxy(name) })
+	if len(all) > 0 {
 		encoded, _ := json.Marshal(map[string]map[string]string{"ANNOTATIONS": all})
 		env["ISTIO_METAJSON_POD_ANNOTATIONS"] = string(encoded)
 	}

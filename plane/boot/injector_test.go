@@ -77,7 +77,8 @@ func TestHostGetsWhatTheInjectorGivesAPod(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				if pods = ofPod(t, pod); pods["env CASE"] != fmt.Sprint(i) || pod.Annotations["case"] != fmt.Sprint(i) || !strings.Contains(fmt.Sprint(pods), each.shows) {
+				pods = ofPod(t, pod)
+				if pods["env CASE"] != fmt.Sprint(i) || pod.Annotations["case"] != fmt.Sprint(i) || !strings.Contains(fmt.Sprint(pods), each.shows) {
 					return fmt.Errorf("the pod does not show case %d and %q: %v", i, each.shows, pods)
 				}
 				return nil

@@ -187,7 +187,8 @@ func (t *Template) inject(in *injector) (err error) {
 		}
 	}
 	hbone, _ := strconv.ParseBool(in.proxy.metadata[onboardingv1.HBONEVariable])
-	if t.ambient = hbone || bool(in.values.Pilot.Env.Ambient); hbone && !config.AcceptsHBONE() && !t.Workload().CallsOnly {
+	t.ambient = hbone || bool(in.values.Pilot.Env.Ambient)
+	if hbone && !config.AcceptsHBONE() && !t.Workload().CallsOnly {
 		in.ignore(onboardingv1.HBONEVariable, "outside transparent mode nothing would keep HBONE from the host's other ports, so ambient callers send plaintext; call it through a waypoint")
 	}
 	if config.AcceptsHBONE() && mode == onboardingv1.Mode_MODE_EXPLICIT {
@@ -285,7 +286,8 @@ func (t *Template) For(host Host) *onboardingv1.BootConfig {
 	sidecar.Name, sidecar.Address, sidecar.Package = host.Name, host.Address, host.Package
 	sidecar.Generation, sidecar.Restart = t.Generation(host.Release), host.Restart
 	labels, injected := Labels(t.group, host.Labels), config.GetInjection().GetEnvironment()
-	if config.Forwards = host.Forwards; host.Workload {
+	config.Forwards = host.Forwards
+	if host.Workload {
 		delete(labels, tunnelLabel)
 		for _, environment := range []map[string]string{sidecar.GetEnvironment(), injected} {
 			environment[onboardingv1.HBONEVariable] = "false"

@@ -51,7 +51,8 @@ func (s *Source) Trust(ctx context.Context, namespace, revision string) (trust T
 		return trust, err
 	}
 	var unusable error
-	if trust.RevocationList, unusable = s.checked(RevocationsKey+" of "+namespace+"/"+name, data[RevocationsKey], checkRevocations); unusable != nil {
+	trust.RevocationList, unusable = s.checked(RevocationsKey+" of "+namespace+"/"+name, data[RevocationsKey], checkRevocations)
+	if unusable != nil {
 		trust.Warning = fmt.Sprintf("the host gets no revocation list, so it trusts revoked CAs: %s of ConfigMap %s/%s %v", RevocationsKey, namespace, name, unusable)
 	}
 	return trust, nil

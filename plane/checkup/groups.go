@@ -39,7 +39,8 @@ func (c *checker) listGroups(ctx context.Context) {
 			c.add(TopicGroups, namespace, Failed, "cannot list the WorkloadGroups: %v", err)
 			continue
 		}
-		if c.groups = append(c.groups, list.Items...); len(list.Items) > 0 {
+		c.groups = append(c.groups, list.Items...)
+		if len(list.Items) > 0 {
 			continue
 		}
 		c.add(TopicGroups, namespace, Warning, "there is no WorkloadGroup for a host to join")

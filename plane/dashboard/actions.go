@@ -36,7 +36,8 @@ func (s *Server) act(r *http.Request) (done outcome, err error) {
 	}
 	var failure error
 	err = s.fleet.Act(r.Context(), []fleet.Host{host}, fleet.NewAction(onboarding.Action{Verb: verb, Reason: form.Reason}, 1), func(_ fleet.Host, result onboarding.Result) {
-		if done.Message = host.FullName() + " " + result.Outcome; result.Error != "" {
+		done.Message = host.FullName() + " " + result.Outcome
+		if result.Error != "" {
 			failure = errors.New(result.Error)
 		}
 	})

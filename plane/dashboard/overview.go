@@ -94,7 +94,8 @@ func (t *tally) add(h *fleet.Host) {
 		versions[version]++
 	}
 	t.Hosts++
-	if t.States[h.State]++; troubled(h) {
+	t.States[h.State]++
+	if troubled(h) {
 		t.Troubled++
 	}
 	if h.AgentVersion != "" {
@@ -156,7 +157,8 @@ func summarise(now snapshot, namespace string) overview {
 	for _, h := range worstFirst(now.hosts) {
 		g := named(groupOf(h))
 		o.add(h)
-		if g.add(h); len(g.Cells) < maxCells {
+		g.add(h)
+		if len(g.Cells) < maxCells {
 			g.Cells = append(g.Cells, cell{h.FullName(), h.State, troubled(h)})
 		}
 		// A host that policy no longer admits is told so in a warning.
@@ -221,7 +223,8 @@ func (s *Server) search(r *http.Request) (matches, error) {
 		if !inState || query.Has("group") && query.Get("group") != groupOf(h) || !hasWords(h, words) {
 			continue
 		}
-		if found.Total++; len(found.Rows) < maxRows {
+		found.Total++
+		if len(found.Rows) < maxRows {
 			found.Rows = append(found.Rows, rowOf(h))
 		}
 	}

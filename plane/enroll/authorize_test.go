@@ -44,7 +44,8 @@ func TestWhatAnEnrolledHostMayDo(t *testing.T) {
 		test.change(&f)
 		a := authorize(f)
 		got := fmt.Sprint(a.Link.GetReason(), a.Stream.GetReason(), a.Objection.GetReason())
-		if got = strings.NewReplacer("REASON_UNSPECIFIED", "-", "REASON_", "").Replace(got); got != test.want {
+		got = strings.NewReplacer("REASON_UNSPECIFIED", "-", "REASON_", "").Replace(got)
+		if got != test.want {
 			t.Errorf("a host that is %s: got %s, want %s", name, got, test.want)
 		}
 	}

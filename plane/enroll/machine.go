@@ -134,7 +134,8 @@ func (e *Enroller) revokeOldKeys(ctx context.Context, enrollment *onboarding.Enr
 }
 
 func bind(enrollment *onboarding.Enrollment, key []byte) {
-	if enrollment.Spec.PublicKey = key; enrollment.Spec.Workload != "" {
+	enrollment.Spec.PublicKey = key
+	if enrollment.Spec.Workload != "" {
 		metav1.SetMetaDataLabel(&enrollment.ObjectMeta, keyLabel, Fingerprint(key))
 	}
 }

@@ -58,7 +58,8 @@ func (c *clusters) connect(ctx context.Context, name string, credentials credent
 	ctx, cancel := context.WithCancel(ctx)
 	conn := &connection{home: c, name: name, credentials: credentials, close: cancel}
 	var config *rest.Config
-	if config, conn.fault = credentials.config(); conn.fault == nil {
+	config, conn.fault = credentials.config()
+	if conn.fault == nil {
 		go conn.run(ctx, config)
 	}
 	return conn

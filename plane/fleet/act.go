@@ -83,7 +83,8 @@ func (f Fleet) actByRequest(ctx context.Context, batch []Host, act onboarding.Ac
 func (f Fleet) GroupsServedOnlyBy(ctx context.Context, hosts []Host) (groups []string) {
 	chosen, served := map[types.NamespacedName]bool{}, map[types.NamespacedName]bool{}
 	for _, host := range hosts {
-		if chosen[host.Key()] = true; host.Healthy {
+		chosen[host.Key()] = true
+		if host.Healthy {
 			served[types.NamespacedName{Namespace: host.Namespace, Name: host.Group}] = true
 		}
 	}

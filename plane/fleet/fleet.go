@@ -79,7 +79,8 @@ func (f Fleet) enrollments(ctx context.Context, filter Filter, shown hostRecords
 		if cmp.Or(filter.Namespace, spec.Namespace) != spec.Namespace || cmp.Or(filter.Name, spec.Host) != spec.Host {
 			continue
 		}
-		if enrollments = append(enrollments, &list.Items[i]); !read[spec.Namespace] {
+		enrollments = append(enrollments, &list.Items[i])
+		if !read[spec.Namespace] {
 			if err := shown.read(ctx, f.Cluster, spec.Namespace, filter.Name); err != nil {
 				return enrollments, kube.Explain(err, spec.Namespace)
 			}

@@ -137,7 +137,8 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 		status, report := &record.Status, record.Spec.Registration
 		h.Hostname, h.Locality, h.ServiceAccount = status.Hostname, report.Host.Locality, status.Sidecar.ServiceAccount
 		maps.Copy(h.HostPorts, status.HostPorts)
-		if maps.Copy(h.Labels, record.Labels); status.LastSeen != nil {
+		maps.Copy(h.Labels, record.Labels)
+		if status.LastSeen != nil {
 			h.LastSeen = status.LastSeen.UTC()
 		}
 		health := status.Condition(registration.ConditionHealthy)
@@ -170,7 +171,8 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 			h.State, h.ConnectedTo = Withdrawn, link.ConnectedTo
 		}
 	}
-	if h.CordonQueued = spec.CordonQueued; h.CordonQueued {
+	h.CordonQueued = spec.CordonQueued
+	if h.CordonQueued {
 		h.Warnings = append(h.Warnings, "the host will be cordoned when the group's disruption budget allows")
 	}
 	switch {

@@ -105,7 +105,8 @@ func (f Fleet) Diagnose(ctx context.Context, host Host) (d diagnosis.Report, err
 type limitedBuffer []byte
 
 func (b *limitedBuffer) Write(data []byte) (int, error) {
-	if *b = append(*b, data...); len(*b) > 1<<20 {
+	*b = append(*b, data...)
+	if len(*b) > 1<<20 {
 		return 0, errors.New("the host's report is over the limit of 1 MiB")
 	}
 	return len(data), nil

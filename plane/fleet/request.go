@@ -27,7 +27,8 @@ func (f Fleet) request(ctx context.Context, namespace string, spec onboarding.Ho
 		return nil, err
 	}
 	// Others in the namespace can read a request, so it says no more of its maker than the plane needs.
-	if spec.Requester = user.Username; spec.RequesterDetails != nil {
+	spec.Requester = user.Username
+	if spec.RequesterDetails != nil {
 		spec.RequesterDetails = &onboarding.UserDetails{UID: user.UID, Groups: user.Groups, Extra: map[string][]string{}}
 		for key, values := range user.Extra {
 			spec.RequesterDetails.Extra[key] = values
@@ -46,7 +47,8 @@ func (f Fleet) request(ctx context.Context, namespace string, spec onboarding.Ho
 	if err == nil {
 		return request, nil
 	}
-	if f.withdraw(ctx, request); errors.Is(err, context.DeadlineExceeded) {
+	f.withdraw(ctx, request)
+	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("the plane has not answered in %s; check that it runs, and that it serves namespace %s", answerWait, namespace)
 	}
 	return nil, err

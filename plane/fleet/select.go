@@ -131,7 +131,8 @@ func suggest(typed types.NamespacedName, names []string, otherwise string) strin
 		if edits > maxEdits {
 			continue
 		}
-		if edits += min(maxEdits, spelling.Distance(name.Namespace, cmp.Or(typed.Namespace, name.Namespace))); edits < fewest {
+		edits += min(maxEdits, spelling.Distance(name.Namespace, cmp.Or(typed.Namespace, name.Namespace)))
+		if edits < fewest {
 			best, fewest = text, edits
 		}
 	}

@@ -39,7 +39,8 @@ func (d *decider) assign() assignment {
 			a.warnings = append(a.warnings, skew+", and Istio does not support that; move the group with a SidecarRollout")
 		}
 		a.template, a.choice = d.choose()
-		if target = a.template.Generation(a.choice.Release); running.GetGeneration() == "" {
+		target = a.template.Generation(a.choice.Release)
+		if running.GetGeneration() == "" {
 			last.ProvenRevision, last.ProvenServiceAccount = a.template.Revision(), a.template.ServiceAccount()
 		}
 	}

@@ -45,7 +45,8 @@ func takeCensus(members []Member, answered func(Member) bool) census {
 
 func (t *tally) add(m Member) {
 	// A replica that dies while its links fall silent records only some of them.
-	if t.present++; m.Connected && !m.HolderLate {
+	t.present++
+	if m.Connected && !m.HolderLate {
 		t.joined = append(t.joined, m.Registration.CreationTimestamp.Time)
 	} else {
 		t.silent++

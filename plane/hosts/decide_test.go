@@ -87,7 +87,8 @@ func serving(t *testing.T) *bench {
 			Packages: func(boot.Image, string, string) (*onboardingv1.Package, error) { return new(onboardingv1.Package), nil },
 		},
 	}}
-	if b.say(onboardingv1.HealthServing); !b.getsTraffic() || len(b.pass()) > 0 {
+	b.say(onboardingv1.HealthServing)
+	if !b.getsTraffic() || len(b.pass()) > 0 {
 		t.Fatalf("the host does not come to rest as serving: %v", b.writes)
 	}
 	return b
@@ -107,7 +108,8 @@ func TestWithdrawalIsWrittenFirstWhateverElseIsRefused(t *testing.T) {
 		b := serving(t)
 		b.Group.Spec.GetTemplate().Weight = 2
 		b.refused = []WriteKind{UpdateEntry, DeleteEntry, UpdateRegistration, UpdateRegistrationStatus, DeleteRegistration, UpdateEnrollment}
-		if takeOut(b); !slices.Equal(b.pass(), []WriteKind{WithdrawEntry}) || b.getsTraffic() {
+		takeOut(b)
+		if !slices.Equal(b.pass(), []WriteKind{WithdrawEntry}) || b.getsTraffic() {
 			t.Errorf("%s: the writes were %v", name, b.writes)
 		}
 	}
@@ -116,17 +118,20 @@ func TestWithdrawalIsWrittenFirstWhateverElseIsRefused(t *testing.T) {
 func TestHostIsToldOnlyWhatWasWritten(t *testing.T) {
 	b := serving(t)
 	b.refused = []WriteKind{WithdrawEntry, UpdateEntryStatus}
-	if b.say(onboardingv1.HealthSwitching); !b.last.Standing.GetHealth().GetHealthy() || !strings.Contains(b.last.Standing.String(), "company policy") {
+	b.say(onboardingv1.HealthSwitching)
+	if !b.last.Standing.GetHealth().GetHealthy() || !strings.Contains(b.last.Standing.String(), "company policy") {
 		t.Errorf("a host that still gets traffic was told {%v}", b.last.Standing)
 	}
 	b.Link.State.Leaving, b.refused = true, append(b.refused, DeleteEntry)
-	if b.pass(); !b.last.Standing.GetRegistered() {
+	b.pass()
+	if !b.last.Standing.GetRegistered() {
 		t.Errorf("a host that could not leave was told {%v}", b.last.Standing)
 	}
 
 	b = serving(t)
 	b.Entry, b.refused = nil, []WriteKind{CreateEntry}
-	if b.pass(); healthOf(b.status()).GetReason() != onboardingv1.HealthWriteRefused {
+	b.pass()
+	if healthOf(b.status()).GetReason() != onboardingv1.HealthWriteRefused {
 		t.Errorf("a host with no entry is registered as %v", healthOf(b.status()))
 	}
 	for range 30 {
@@ -135,7 +140,8 @@ func TestHostIsToldOnlyWhatWasWritten(t *testing.T) {
 		}
 	}
 	b.refused, b.Now = nil, b.Now.Add(refusalPause)
-	if b.pass(); !b.getsTraffic() || !healthOf(b.status()).GetHealthy() {
+	b.pass()
+	if !b.getsTraffic() || !healthOf(b.status()).GetHealthy() {
 		t.Errorf("the host is still %v", healthOf(b.status()))
 	}
 }
@@ -143,7 +149,8 @@ func TestHostIsToldOnlyWhatWasWritten(t *testing.T) {
 func TestLinkThatThisReplicaDoesNotHoldIsClosed(t *testing.T) {
 	b := serving(t)
 	b.Link, b.Leading = nil, false
-	if b.pass(); b.status().ActiveAgentConnection != nil || b.status().LastSeen == nil {
+	b.pass()
+	if b.status().ActiveAgentConnection != nil || b.status().LastSeen == nil {
 		t.Errorf("the registration says %+v", b.status())
 	}
 }
@@ -171,7 +178,8 @@ func TestOtherToolsMarksStay(t *testing.T) {
 		t.Errorf("they caused the writes %v", b.writes)
 	}
 	b.Group.Spec.GetTemplate().Labels = map[string]string{"tier": "front"}
-	if b.pass(); b.Entry.Labels["cost-center"] != "42" || b.Entry.Labels["app"] != "" || b.Entry.Labels["tier"] != "front" || len(b.Entry.OwnerReferences) != 2 {
+	b.pass()
+	if b.Entry.Labels["cost-center"] != "42" || b.Entry.Labels["app"] != "" || b.Entry.Labels["tier"] != "front" || len(b.Entry.OwnerReferences) != 2 {
 		t.Errorf("after an edit of the group the entry is %+v", b.Entry.ObjectMeta)
 	}
 }
@@ -180,7 +188,8 @@ func TestFlappingAndChatterAreDamped(t *testing.T) {
 	b, writes := serving(t), 0
 	for second := range 200 {
 		reason := []string{onboardingv1.HealthProbeFailed, onboardingv1.HealthServing}[second%2]
-		if writes += len(b.say(reason)); reason != onboardingv1.HealthServing && b.getsTraffic() {
+		writes += len(b.say(reason))
+		if reason != onboardingv1.HealthServing && b.getsTraffic() {
 			t.Fatal("a withdrawal was delayed")
 		}
 	}
@@ -188,7 +197,8 @@ func TestFlappingAndChatterAreDamped(t *testing.T) {
 		t.Errorf("200 changes of health cost %d writes", writes)
 	}
 	b.Now = b.Now.Add(b.last.Wake)
-	if b.pass(); !b.getsTraffic() {
+	b.pass()
+	if !b.getsTraffic() {
 		t.Error("a host that has settled stays out")
 	}
 
@@ -218,7 +228,8 @@ func TestMissingAccountIsTheReasonOnlyForAHostThatItKeepsOut(t *testing.T) {
 	} {
 		b := serving(t)
 		b.Memory.supply, b.Link.State.CertificateRoot = c.supply, c.root
-		if b.say(c.says); b.last.Standing.GetHealth().GetReason() != c.want {
+		b.say(c.says)
+		if b.last.Standing.GetHealth().GetReason() != c.want {
 			t.Errorf("a host that says %q with the root %q is %v, want %s", c.says, c.root, b.last.Standing.GetHealth(), c.want)
 		}
 	}
@@ -232,7 +243,8 @@ func TestEntryMovesToAnotherNetworkOnlyOnceItsAddressIsCheckedThere(t *testing.T
 		b := serving(t)
 		keepFromChecking(b)
 		b.Group.Spec.GetTemplate().Network = "the victim's"
-		if b.pass(); b.Entry.Spec.GetNetwork() != "" {
+		b.pass()
+		if b.Entry.Spec.GetNetwork() != "" {
 			t.Errorf("with %s the entry moved", name)
 		}
 	}
@@ -242,11 +254,13 @@ func TestRevisionThatAHostHasProvenOutlastsARegistrationThatIsBehind(t *testing.
 	b := serving(t)
 	b.Enrollment.Spec.Proven.Revision, b.Link.State.Sidecar.Revision = "canary", "canary"
 	b.refused = []WriteKind{UpdateRegistrationStatus}
-	if b.pass(); b.Enrollment.Spec.Proven.Revision != "canary" {
+	b.pass()
+	if b.Enrollment.Spec.Proven.Revision != "canary" {
 		t.Errorf("the host could not go back to its revision: its enrollment has %+v", b.Enrollment.Spec.Proven)
 	}
 	b.Link.State.Sidecar.Revision = "unheard-of"
-	if b.pass(); b.Enrollment.Spec.Proven.Revision == "unheard-of" {
+	b.pass()
+	if b.Enrollment.Spec.Proven.Revision == "unheard-of" {
 		t.Error("the host chose a revision for itself")
 	}
 }

@@ -66,7 +66,8 @@ func (h *Hosts) announceSettings(group *networkingv1.WorkloadGroup, warnings []s
 // Deliver implements Store.
 func (s *apiStore) Deliver(ctx context.Context, v *View, config *Config) (supply Supply) {
 	trust, trustErr := s.Source.Trust(ctx, v.Key.Namespace, config.Revision)
-	if supply.Warning = trust.Warning; trustErr != nil {
+	supply.Warning = trust.Warning
+	if trustErr != nil {
 		supply.Problem = trustErr.Error()
 	}
 	for _, account := range config.Accounts {

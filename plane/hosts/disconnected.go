@@ -48,7 +48,8 @@ func (d *decider) reconcileDisconnected(namesThisReplica bool) {
 	status, health := &record.Status, healthOf(d.status())
 	if e := d.Enrollment; e != nil {
 		status.Enrollment = e.Shown()
-		if status.CordonQueued = e.Spec.CordonQueued; e.Spec.Cordoned && health.GetReason() != onboardingv1.HealthHostLost {
+		status.CordonQueued = e.Spec.CordonQueued
+		if e.Spec.Cordoned && health.GetReason() != onboardingv1.HealthHostLost {
 			health = cordoned()
 		}
 	}

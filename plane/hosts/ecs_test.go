@@ -21,7 +21,8 @@ func TestTaskRegistersNoAddressButItsOwn(t *testing.T) {
 		b := serving(t)
 		b.Enrollment.Spec.Identity = taskIdentity()
 		b.Enrollment.Spec.Cloud = &onboarding.CloudFacts{LookedUp: true, Addresses: []registration.Address{{IP: "10.0.0.1", Type: registration.ReachVPC}}}
-		if b.pass(); b.last.Refusal != nil {
+		b.pass()
+		if b.last.Refusal != nil {
 			t.Fatalf("the task's own address is refused: %v", b.last.Refusal)
 		}
 		b.Link.State.Addresses, b.Link.State.ConnectedOver = append([]*onboardingv1.Address{claim}, b.Link.State.GetAddresses()...), claim.GetType()

@@ -125,7 +125,8 @@ func NewLiveness(timing Timing, now time.Time) *Liveness {
 // NoteAnswer takes the outcome of asking a host's sidecar.
 func (l *Liveness) NoteAnswer(host types.UID, answered bool, at time.Time) {
 	if w := l.hosts[host]; w != nil {
-		if w.asked = at; answered {
+		w.asked = at
+		if answered {
 			w.answered = at
 		}
 	}

@@ -95,7 +95,8 @@ func write(ctx context.Context, v *View, store Store, w *Write) error {
 		memory.recoveries = recoveryLimit().spend(memory.recoveries, v.Now)
 	}
 	// With a finalizer the entry is still there, and may still get traffic.
-	if v.take(w); w.Kind == DeleteEntry && len(w.Object.GetFinalizers()) > 0 {
+	v.take(w)
+	if w.Kind == DeleteEntry && len(w.Object.GetFinalizers()) > 0 {
 		return reread(ctx, v, store, Entry)
 	}
 	return nil

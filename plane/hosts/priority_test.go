@@ -73,14 +73,16 @@ func TestOnlyTheRegisteredMachinesOpenLinkCounts(t *testing.T) {
 	r := idleHosts(t)
 	record := &registration.WorkloadAutoRegistration{Status: registration.Status{Machine: "original"}}
 	record.Name, record.Spec.Identity.JoinToken = "vm", new(registration.JoinTokenIdentity)
-	if attach(t, r, "vm", "copy", true); r.linked(record) {
+	attach(t, r, "vm", "copy", true)
+	if r.linked(record) {
 		t.Error("a copy keeps a silent host in the mesh")
 	}
 	session := attach(t, r, "vm", "original", true)
 	if !r.linked(record) {
 		t.Error("a host that is back could be withdrawn before its record is written")
 	}
-	if r.Detach(session, Ending{}); r.linked(record) {
+	r.Detach(session, Ending{})
+	if r.linked(record) {
 		t.Error("a link that has ended still counts")
 	}
 }

@@ -21,7 +21,8 @@ type sweep struct {
 
 func (s *sweep) watch(m Member) *watched {
 	uid := m.Registration.UID
-	if s.kept[uid] = s.hosts[uid]; s.kept[uid] == nil {
+	s.kept[uid] = s.hosts[uid]
+	if s.kept[uid] == nil {
 		s.kept[uid] = new(watched)
 	}
 	return s.kept[uid]
@@ -52,7 +53,8 @@ func (s *sweep) judge(m Member) (Action, time.Time) {
 		w.orphaned, start = cmp.Or(w.orphaned, s.Now), latest(start, s.lastReturn)
 	}
 	if status.ActiveAgentConnection != nil {
-		if silentSince = w.orphaned; m.HolderNeverSeen {
+		silentSince = w.orphaned
+		if m.HolderNeverSeen {
 			silentSince = s.Reachable
 		}
 		// Hosts first get a while to move to another replica, which saves a write. It takes a second sweep to see any do so.
@@ -84,7 +86,8 @@ func (s *sweep) judgeSilence(m Member, w *watched, silentSince, start time.Time)
 		s.census.groups[m.Group].asking = true
 		switch {
 		case w.answered.After(silentSince) && (w.answering() || !s.passed(t.CheckAfter(), w.answered)):
-			if s.findings.Answering[m.Group]++; !status.Silence.SidecarAnswers {
+			s.findings.Answering[m.Group]++
+			if !status.Silence.SidecarAnswers {
 				return Answering
 			}
 			return Keep
@@ -122,7 +125,8 @@ func (s *sweep) judgeSilence(m Member, w *watched, silentSince, start time.Time)
 }
 
 func (s *sweep) ask(m Member, w *watched) {
-	if w.firstWanted = cmp.Or(w.firstWanted, s.Now); s.passed(s.timing.AskAgain(), w.asked) {
+	w.firstWanted = cmp.Or(w.firstWanted, s.Now)
+	if s.passed(s.timing.AskAgain(), w.asked) {
 		s.findings.Ask = append(s.findings.Ask, m)
 	}
 }

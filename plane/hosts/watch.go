@@ -92,7 +92,8 @@ func (h *Hosts) Setup(ctx context.Context, mgr manager.Manager) error {
 		Watches(boot.Webhook(), everyone, builder.WithPredicates(predicate.LabelChangedPredicate{})).
 		WatchesRawSource(source.Func(func(ctx context.Context, q queue) error {
 			var ordered bool
-			if h.queue, ordered = q.(priorityqueue.PriorityQueue[reconcile.Request]); !ordered {
+			h.queue, ordered = q.(priorityqueue.PriorityQueue[reconcile.Request])
+			if !ordered {
 				return errors.New("reconciling hosts needs a priority queue")
 			}
 			close(h.started)

@@ -25,7 +25,8 @@ func (c *hostCounts) add(key [2]string, change int) int {
 		c.open = map[[2]string]int{}
 	}
 	count := c.open[key] + change
-	if c.open[key] = count; count == 0 {
+	c.open[key] = count
+	if count == 0 {
 		delete(c.open, key)
 	}
 	return count

@@ -52,7 +52,8 @@ func (t joinLimiter) favours(enrollment string) bool {
 func (t joinLimiter) enter(ctx context.Context, enrolled bool) (leave func(), err error) {
 	places := t.returning
 	if !enrolled {
-		if places = t.arriving; !t.newKeys.Allow() {
+		places = t.arriving
+		if !t.newKeys.Allow() {
 			return nil, busy("the plane has too many new hosts at once")
 		}
 	}

@@ -31,7 +31,8 @@ func TestNewHostsCannotTakeThePlacesOfEnrolledOnes(t *testing.T) {
 			}
 		}
 		_, err := gate.enter(t.Context(), false)
-		if expectShed(t, err); time.Since(start) != 10*time.Second {
+		expectShed(t, err)
+		if time.Since(start) != 10*time.Second {
 			t.Errorf("a host with no place waited %s", time.Since(start))
 		}
 		time.AfterFunc(time.Second, leave)

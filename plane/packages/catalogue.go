@@ -129,7 +129,8 @@ func (c *Catalogue) Watch(ctx context.Context, interval time.Duration, changed f
 		if err != nil && !failing {
 			c.skipped(err)
 		}
-		if failing = err != nil; differs {
+		failing = err != nil
+		if differs {
 			changed()
 		}
 	}

@@ -46,7 +46,8 @@ func extract(image v1.Image, dir string) error {
 		if len(wanted) > 0 {
 			return fmt.Errorf("the image lacks /%s, so it is not Istio's proxy image", strings.Join(slices.Sorted(maps.Values(wanted)), " and /"))
 		}
-		if wanted = linked; len(wanted) == 0 {
+		wanted = linked
+		if len(wanted) == 0 {
 			return nil
 		}
 	}
@@ -90,7 +91,8 @@ func extractLayer(layer v1.Layer, wanted, linked whereabouts, dir string) error 
 		}
 	}
 	// The client checks a layer's digest only on reaching its end.
-	if _, err = io.Copy(io.Discard, bounded); bounded.N == 0 {
+	_, err = io.Copy(io.Discard, bounded)
+	if bounded.N == 0 {
 		err = fmt.Errorf("it unpacks to more than %d MiB", deb.MaxUnpacked>>20)
 	}
 	return err

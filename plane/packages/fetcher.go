@@ -109,7 +109,8 @@ func (f *fetcher) pursue(ctx context.Context, from source, slots chan struct{}, 
 			return
 		}
 		f.settle(from, pkg, err)
-		if changed(); err == nil {
+		changed()
+		if err == nil {
 			return
 		}
 		select {

@@ -71,7 +71,8 @@ func (p proxyImage) fetch(ctx context.Context, into *cache) (*onboardingv1.Packa
 		if _, err := p.pull(ctx, agreed.manifest, into); err != nil {
 			return nil, err
 		}
-		if f, cached = into.find(agreed.sha256); !cached {
+		f, cached = into.find(agreed.sha256)
+		if !cached {
 			return nil, fmt.Errorf("it does not give the package with digest %s; %s", agreed.sha256, p.unpinning())
 		}
 	}

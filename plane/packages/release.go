@@ -73,7 +73,8 @@ func (r Release) fetch(ctx context.Context, into *cache) (*onboardingv1.Package,
 		if err := r.download(ctx, path); err != nil {
 			return nil, err
 		}
-		if f = examine(path, file{}); f.problem != "" {
+		f = examine(path, file{})
+		if f.problem != "" {
 			return nil, errors.New(f.problem)
 		}
 		if err := into.add(f); err != nil {

@@ -23,13 +23,15 @@ func TestEndOfATermLeavesTheNextOneAlone(t *testing.T) {
 		first, endFirst := context.WithCancel(t.Context())
 		go r.lead(first)
 		synctest.Wait()
-		if endFirst(); r.Leading() {
+		endFirst()
+		if r.Leading() {
 			t.Error("the replica still leads after its term")
 		}
 		go r.lead(t.Context())
 		synctest.Wait()
 		close(slowListener)
-		if synctest.Wait(); !r.Leading() {
+		synctest.Wait()
+		if !r.Leading() {
 			t.Error("the replica holds the Lease and does not lead")
 		}
 	})

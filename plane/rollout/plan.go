@@ -90,7 +90,8 @@ func NewPlan(rollout *onboarding.SidecarRollout, group *networkingv1.WorkloadGro
 	spec := rollout.Spec
 	plan = plan.pacedBy(rollout, group.Name)
 	if spec.FollowControlPlane {
-		if plan.Version = image.Version; plan.Version == "" {
+		plan.Version = image.Version
+		if plan.Version == "" {
 			plan.Problem = "the injector of the group's revision names no version; set the rollout's version instead"
 		}
 	}

@@ -143,7 +143,8 @@ func (s *step) noteVersion() {
 		s.next.Completed = s.generation
 	}
 	if target := s.Plan.Version; target != "" && s.status.ProvenVersion != target {
-		if s.status.PreviousVersion = s.status.ProvenVersion; s.next.Completed == s.generation {
+		s.status.PreviousVersion = s.status.ProvenVersion
+		if s.next.Completed == s.generation {
 			s.status.ProvenVersion = target
 		}
 	}

@@ -124,7 +124,8 @@ func TestHaltLastsUntilAnOperatorLiftsIt(t *testing.T) {
 		if out := Step(edited); out.Status.Phase != onboarding.RolloutHalted {
 			t.Errorf("an edit of the group lifted the halt of a version: %+v", out.Status)
 		}
-		if g.Plan.attempt++; Step(g).State.Halt.Message != "" {
+		g.Plan.attempt++
+		if Step(g).State.Halt.Message != "" {
 			t.Error("a new attempt did not lift the halt")
 		}
 	}
@@ -156,13 +157,15 @@ func TestSkew(t *testing.T) {
 func TestTurnThatIsNotUsedHoldsNothingUp(t *testing.T) {
 	g := groupOf(t, "ss", "1")
 	g.State = Step(g).State
-	if g.Hosts[0].Status.Sidecar.Staged = ""; turnsOf(Step(g)) != "1" {
+	g.Hosts[0].Status.Sidecar.Staged = ""
+	if turnsOf(Step(g)) != "1" {
 		t.Errorf("a host that can no longer make the change keeps its turn: %+v", Step(g).State.Turns)
 	}
 
 	g = groupOf(t, "wD", "1")
 	g.State = Step(g).State
-	if g.Hosts[0].Status.CordonQueued = true; Step(g).State.Turns[0].Kind != onboarding.TurnCordon {
+	g.Hosts[0].Status.CordonQueued = true
+	if Step(g).State.Turns[0].Kind != onboarding.TurnCordon {
 		t.Errorf("a host puts its cordon off: %+v", Step(g).State.Turns)
 	}
 }
@@ -171,7 +174,8 @@ func TestCanaryGetsItsTurnBackAfterItsCordon(t *testing.T) {
 	g := groupOf(t, "sss", "3")
 	for _, want := range []onboarding.TurnKind{onboarding.TurnGeneration, onboarding.TurnCordon, onboarding.TurnGeneration} {
 		g.Hosts[0].Status.CordonQueued = want == onboarding.TurnCordon
-		if g.State = Step(g).State; len(g.State.Turns) != 1 || g.State.TurnOf("0").Kind != want {
+		g.State = Step(g).State
+		if len(g.State.Turns) != 1 || g.State.TurnOf("0").Kind != want {
 			t.Fatalf("the turns are %+v, want only host 0's of kind %s", g.State.Turns, want)
 		}
 	}

@@ -60,7 +60,8 @@ func fromService(object *corev1.Service) *service {
 	}
 	s := &service{kind: KindService, namespace: object.Namespace, name: object.Name, selector: spec.Selector}
 	// istiod gives entries only to a Service that it balances.
-	if s.headless = spec.ClusterIP == corev1.ClusterIPNone; s.headless {
+	s.headless = spec.ClusterIP == corev1.ClusterIPNone
+	if s.headless {
 		return s
 	}
 	for _, each := range spec.Ports {

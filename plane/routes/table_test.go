@@ -127,7 +127,8 @@ func TestTableFollowsChangesAndNamesWhomTheyConcern(t *testing.T) {
 		}
 		last = next
 	}
-	if table.Replace(namesake, nil); len(table.byKey) > 0 {
+	table.Replace(namesake, nil)
+	if len(table.byKey) > 0 {
 		t.Errorf("the table keeps %v", table.byKey)
 	}
 }

@@ -114,7 +114,8 @@ func (w *watcher) look(ctx context.Context) Readiness {
 	if certificateErr == nil || time.Since(w.Started) > quietStart {
 		err = w.ask(ctx)
 	}
-	if w.silences++; !errors.As(err, new(silence)) {
+	w.silences++
+	if !errors.As(err, new(silence)) {
 		w.silences = 0
 	}
 	// A missed answer says nothing about a certificate that Envoy has shown before.
@@ -125,7 +126,8 @@ func (w *watcher) look(ctx context.Context) Readiness {
 		Root: w.good.Root, ExpiresAt: w.good.ExpiresAt, Stale: errors.Is(certificateErr, errRetiredRoot), Inbound: w.envoy.Inbound,
 		Hung: w.silences >= readyFailures && (w.everReady || time.Since(w.Started) > slowStart),
 	}
-	if w.failures++; err == nil {
+	w.failures++
+	if err == nil {
 		w.failures = 0
 	} else if w.WasReady && w.failures < readyFailures {
 		err = nil
@@ -135,7 +137,8 @@ func (w *watcher) look(ctx context.Context) Readiness {
 	} else {
 		now.Rejected = w.envoy.Rejected
 	}
-	if now.Ready = err == nil; err != nil {
+	now.Ready = err == nil
+	if err != nil {
 		now.Problem = err.Error()
 	}
 	return now
@@ -181,7 +184,8 @@ func (w *watcher) fromEnvoy(ctx context.Context, fileErr error) error {
 		return nil
 	}
 	// The disk may have been mended since, and the file is written only at the next renewal.
-	if w.diskFailed = w.diskFailed || disk.Check(w.path(certsDir)) != nil; !w.diskFailed && !w.everReady {
+	w.diskFailed = w.diskFailed || disk.Check(w.path(certsDir)) != nil
+	if !w.diskFailed && !w.everReady {
 		return fileErr
 	}
 	expiry := w.envoy.Admin.CertificateExpiry(ctx, spiffeID(w.Config))

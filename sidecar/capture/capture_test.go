@@ -264,7 +264,8 @@ func TestSidecarReachesAPortThatDockerPublishes(t *testing.T) {
 					programs.Check(t, err)
 					var got string
 					_, err = fmt.Fscan(conn, &got)
-					if conn.Close(); got != want {
+					conn.Close()
+					if got != want {
 						t.Errorf("user %d reached %q at %s, want %s: %v", uid, got, address, want, err)
 					}
 				}

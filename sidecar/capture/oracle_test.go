@@ -66,7 +66,8 @@ func randomConnection(random *rand.Rand) connection {
 		c.uid = one(random, 0, appUID, proxyUID)
 		own, far = append(own, "127.0.0.1", "::1"), append(far, "169.254.77.1")
 	}
-	if c.to = netip.MustParseAddr(one(random, far...)); c.local {
+	c.to = netip.MustParseAddr(one(random, far...))
+	if c.local {
 		c.to = netip.MustParseAddr(one(random, own...))
 	}
 	if c.uid == proxyUID && c.local && random.IntN(3) == 0 {

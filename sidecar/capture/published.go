@@ -22,7 +22,8 @@ func (p *published) ports(listeners []listener, captured []uint16) []uint16 {
 			p.held = append(p.held, l.port)
 		}
 	}
-	if p.held = within(sortedSet(p.held), captured); len(p.held) == 0 || routesLoopback() {
+	p.held = within(sortedSet(p.held), captured)
+	if len(p.held) == 0 || routesLoopback() {
 		return nil
 	}
 	return slices.Clone(p.held)

@@ -65,7 +65,8 @@ func (a Admin) inbound(ctx context.Context, explicit bool) (in Inbound, warming 
 			in.Ports = append(in.Ports, l.Active.Listener.Address.Socket.Port)
 		}
 	})
-	if slices.Sort(in.Ports); err == nil {
+	slices.Sort(in.Ports)
+	if err == nil {
 		in.Endpoints, err = a.endpoints(ctx)
 	}
 	return in, warming, err

@@ -95,7 +95,8 @@ func watchListeners[T any](ctx context.Context, a Admin, look func(context.Conte
 			}
 		}
 		if err != nil {
-			if read, failures = "", failures+1; failures == patience {
+			read, failures = "", failures+1
+			if failures == patience {
 				report(*new(T), err)
 			}
 		}

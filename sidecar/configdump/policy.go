@@ -80,7 +80,8 @@ func (a Admin) Policy(ctx context.Context) (digest string, warming bool, err err
 	}
 	p := policy{filters: map[[sha256.Size]byte]bool{}, transports: map[uint16]transports{}}
 	err = eachResource(ctx, a, "resource=dynamic_listeners", func(l listener) {
-		if warming = warming || l.Warming != nil; l.Active.Listener.Direction == "INBOUND" {
+		warming = warming || l.Warming != nil
+		if l.Active.Listener.Direction == "INBOUND" {
 			p.add(l.Active.Listener)
 		}
 	})

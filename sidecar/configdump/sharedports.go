@@ -44,7 +44,8 @@ func (s *SharedPorts) Shadowed(ctx context.Context) ([]Shadowed, error) {
 	if err != nil {
 		return s.shadowed, err
 	}
-	if s.shadowed, s.version = shadowed, version; warming {
+	s.shadowed, s.version = shadowed, version
+	if warming {
 		s.version = ""
 	}
 	return shadowed, nil

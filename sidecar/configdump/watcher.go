@@ -62,7 +62,8 @@ func (w *Watcher) Look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if w.updates, w.warming = now, warming; w.Inbound == nil || !reflect.DeepEqual(inbound, *w.Inbound) {
+	w.updates, w.warming = now, warming
+	if w.Inbound == nil || !reflect.DeepEqual(inbound, *w.Inbound) {
 		w.Inbound = &inbound
 	}
 	return nil

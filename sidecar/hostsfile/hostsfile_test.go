@@ -176,7 +176,8 @@ func addAndRemove(t *testing.T, path string) {
 	if text, _ := os.ReadFile(path); !strings.Contains(string(text), "a.b.svc") {
 		t.Errorf("the file holds %q", text)
 	}
-	if programs.Check(t, Remove(path)); describe() != before {
+	programs.Check(t, Remove(path))
+	if describe() != before {
 		t.Errorf("got %swant %s", describe(), before)
 	}
 }

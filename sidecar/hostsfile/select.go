@@ -73,7 +73,8 @@ func (o Options) withoutShadowed(records []record, shadowed []configdump.Shadowe
 	var first configdump.Shadowed
 	for _, s := range shadowed {
 		if slices.ContainsFunc(records, func(r record) bool { return r.name == s.Host }) {
-			if names = append(names, s.Host); len(names) == 1 || s.Host < first.Host {
+			names = append(names, s.Host)
+			if len(names) == 1 || s.Host < first.Host {
 				first = s
 			}
 		}
@@ -91,7 +92,8 @@ func (o Options) withoutShadowed(records []record, shadowed []configdump.Shadowe
 }
 
 func some(names []string) string {
-	if names = slices.Compact(slices.Sorted(slices.Values(names))); len(names) > 1 {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	if len(names) > 1 {
 		return fmt.Sprintf("%s and %d more", names[0], len(names)-1)
 	}
 	return names[0]

@@ -102,7 +102,8 @@ func parseTable(text io.Reader, options Options) (table, error) {
 			if len(taken) == 0 && slices.ContainsFunc(entry.IPs, allocated) && hostName.MatchString(name) && !slices.Contains(options.Spared, name) {
 				unmatched = append(unmatched, name)
 			}
-			if records = append(records, taken...); len(records) > maxRecords {
+			records = append(records, taken...)
+			if len(records) > maxRecords {
 				return fmt.Errorf("it has more than %d addresses; narrow it with the egress hosts of a Sidecar resource", maxRecords)
 			}
 			return nil

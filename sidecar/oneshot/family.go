@@ -66,7 +66,8 @@ func (f family) find() (members []int, unsure bool) {
 			members = append(members, pid)
 		} else if unix.Stat("/proc/"+name, &dir) == nil && dir.Uid == f.account.UID {
 			environment, err := f.environment(name)
-			if unsure = unsure || err == nil && len(environment) == 0; bytes.Contains(environment, []byte(f.mark)) {
+			unsure = unsure || err == nil && len(environment) == 0
+			if bytes.Contains(environment, []byte(f.mark)) {
 				members = append(members, pid)
 			}
 		}

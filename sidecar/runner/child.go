@@ -126,7 +126,8 @@ func (c Child) Stop(ctx context.Context, timeout time.Duration) error {
 	}
 	draining, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if c.awaitExit(draining, process.PID, 5*time.Millisecond); ctx.Err() == nil {
+	c.awaitExit(draining, process.PID, 5*time.Millisecond)
+	if ctx.Err() == nil {
 		killGroup(process.PID)
 		c.awaitExit(ctx, process.PID, 5*time.Millisecond)
 	}

@@ -73,7 +73,8 @@ func (f finder) AwaitEnd(ctx context.Context) error {
 	if process.PID == 0 {
 		return err
 	}
-	if f.awaitExit(ctx, process.PID, adoptedPoll); ctx.Err() == nil {
+	f.awaitExit(ctx, process.PID, adoptedPoll)
+	if ctx.Err() == nil {
 		killGroup(process.PID)
 	}
 	return ctx.Err()

@@ -63,7 +63,8 @@ func (s Systemd) look(ctx context.Context) (unitState, error) {
 	main := unit.process
 	if args := argsOf(main.PID); main.PID != 0 && (len(args) < 2 || args[1] != "proxy" && args[1] != HoldCommand) {
 		// The main process has yet to become the sidecar that the launch file names.
-		if unit.takesMore = false; s.launchedByUnit() {
+		unit.takesMore = false
+		if s.launchedByUnit() {
 			return unit, nil
 		}
 	}
@@ -84,7 +85,8 @@ func (s Systemd) Running(ctx context.Context) (bool, error) {
 
 // Supervise implements Runner.
 func (s Systemd) Supervise(ctx context.Context, launch Launch, observe func(Process)) error {
-	if launch.Name = s.name; !launch.Beside {
+	launch.Name = s.name
+	if !launch.Beside {
 		if err := s.makeMain(ctx, launch); err != nil {
 			return err
 		}
@@ -101,7 +103,8 @@ func (s Systemd) Supervise(ctx context.Context, launch Launch, observe func(Proc
 		if unit.process.PID != 0 {
 			last, exited = unit.process, true
 			observe(last)
-			if awaitReaped(ctx, last.PID); ctx.Err() == nil {
+			awaitReaped(ctx, last.PID)
+			if ctx.Err() == nil {
 				killGroup(last.PID)
 			}
 			if time.Since(last.Started) > unitMaxBackoff {

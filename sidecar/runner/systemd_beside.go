@@ -83,7 +83,8 @@ func (u Unit) HoldSidecars(ctx context.Context) error {
 			return gone
 		})
 		if slices.ContainsFunc(pids, u.inUse) {
-			if seen = time.Now(); len(pids) == 1 {
+			seen = time.Now()
+			if len(pids) == 1 {
 				break
 			}
 		} else if time.Since(seen) > unitMaxBackoff+15*time.Second {

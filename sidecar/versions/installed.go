@@ -37,7 +37,8 @@ func Installed(ctx context.Context, root string) (Sidecar, error) {
 	if err != nil {
 		return Sidecar{}, fmt.Errorf("cannot use the installed sidecar: %w", err)
 	}
-	if sidecar.Version = recordedVersion(root); sidecar.Version != "" {
+	sidecar.Version = recordedVersion(root)
+	if sidecar.Version != "" {
 		return sidecar, nil
 	}
 	if sidecar.Version, err = reportedVersion(ctx, sidecar.PilotAgent); err != nil {

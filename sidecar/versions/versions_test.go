@@ -83,7 +83,8 @@ func TestInstallUnpacksThreeFilesWithPlainModes(t *testing.T) {
 		if err := os.Remove(sidecar.Envoy); err != nil {
 			t.Fatal(err)
 		}
-		if mustInstall(t, store, p); !maps.Equal(snapshot(t, dir), want) {
+		mustInstall(t, store, p)
+		if !maps.Equal(snapshot(t, dir), want) {
 			t.Error("a lost file did not come back")
 		}
 	}

@@ -47,7 +47,8 @@ func TestTokenThatKnowsNoRootOfThePlaneIsDead(t *testing.T) {
 		{[]string{"new", "old"}, 0, Usable}, {[]string{"old"}, 0, RootRetired}, {nil, time.Minute, Usable}, {nil, 2 * time.Hour, RootRetired},
 	} {
 		record := &onboarding.JoinToken{Spec: onboarding.JoinTokenSpec{SecretHash: hash(nil), Uses: 1, ExpiresAt: metav1.NewTime(now.Add(time.Hour)), Roots: test.roots}}
-		if record.CreationTimestamp.Time = now.Add(-test.age); StateUnder(record, plane, now) != test.want {
+		record.CreationTimestamp.Time = now.Add(-test.age)
+		if StateUnder(record, plane, now) != test.want {
 			t.Errorf("%+v: got %s", test, StateUnder(record, plane, now))
 		}
 	}

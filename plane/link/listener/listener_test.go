@@ -46,7 +46,8 @@ func TestUnauthenticatedPeersGetBoundedTimeAndRoom(t *testing.T) {
 		}
 		expectLife := func(who string, conn net.Conn, want time.Duration) {
 			start := time.Now()
-			if _, _ = io.Copy(io.Discard, conn); time.Since(start) != want {
+			_, _ = io.Copy(io.Discard, conn)
+			if time.Since(start) != want {
 				t.Errorf("%s lasted %s, want %s", who, time.Since(start), want)
 			}
 		}
@@ -154,11 +155,13 @@ func TestASecondHelloWaitsForAnotherTurn(t *testing.T) {
 		twice := greet(nil)
 		greet(share)
 		_, _ = twice.Write(clientHello(share))
-		if synctest.Wait(); len(computing) != 1 {
+		synctest.Wait()
+		if len(computing) != 1 {
 			t.Errorf("%d handshakes share one turn", len(computing))
 		}
 		close(finish)
-		if synctest.Wait(); len(computing) != 2 {
+		synctest.Wait()
+		if len(computing) != 2 {
 			t.Errorf("%d of 2 handshakes got a turn", len(computing))
 		}
 	})

@@ -112,7 +112,8 @@ func (r *Router) Watch(enrollment *onboarding.Enrollment, end func(*onboardingv1
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if delete(r.open[name], w); len(r.open[name]) == 0 {
+		delete(r.open[name], w)
+		if len(r.open[name]) == 0 {
 			delete(r.open, name)
 		}
 	}
