@@ -43,7 +43,7 @@ ssh-keygen -q -t ed25519 -N '' -f /root/key
 install -D -m 600 /root/key.pub /root/.ssh/authorized_keys
 
 # Debian's SELinux policy lets cloud-init neither mount its seed nor enable itself by its generator.
-echo '/dev/vda1 /media vfat ro,x-systemd.before=cloud-init-local.service 0 0' >/etc/fstab
+echo '/dev/vda1 /media vfat ro,x-systemd.device-timeout=0,x-systemd.before=cloud-init-local.service 0 0' >/etc/fstab
 mkdir -p /var/lib/cloud/seed; ln -s /media /var/lib/cloud/seed/nocloud
 rm /usr/lib/systemd/system-generators/cloud-init-generator
 systemctl add-wants multi-user.target cloud-init.target
