@@ -52,7 +52,7 @@ test:
 
 # The tests that are too long for CI have the build tag "long", and names that start with TestLong.
 test-long:
-	$(LAB_TEST) -p 1 -tags long -run '^TestLong' $(TESTFLAGS) ./e2e/...
+	$(LAB_TEST) -timeout 4h -p 1 -tags long -run '^TestLong' $(TESTFLAGS) ./e2e/...
 
 # The parity suite on your own cluster and VM. docs/parity.md has its variables.
 acceptance: build
