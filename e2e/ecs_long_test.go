@@ -75,6 +75,7 @@ func TestLongShortLivedTasksLeaveNothingBehind(t *testing.T) {
 			hosts[i].AwaitServing()
 		}
 		hosts[1].KillAll()
+		running[1].Update(func(task *cloudmock.Task) { task.Stopping = true })
 		for i := 2; i < atOnce; i++ {
 			running[i].Update(func(task *cloudmock.Task) { task.Stopping = true })
 			hosts[i].Signal(syscall.SIGTERM)

@@ -105,7 +105,7 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 	p.hosts = hosts.New(hosts.Options{
 		Cluster: p.cluster, Namespace: p.Namespace, Serves: p.serves, Replica: p.self, Authorize: p.enroller.Authorize, Source: p.source,
 		Minter: boot.NewMinter(p.cluster, p.MeshTokenTTL), Packages: p.sidecars.Find, Timing: p.Timing, Retention: p.Retention, AskRanges: p.AskRanges,
-		AgentReleases: p.agents.Find, Events: events, Metrics: p.metrics, Log: log,
+		AgentReleases: p.agents.Find, LookUpSilent: p.enroller.LookUpSilent, Events: events, Metrics: p.metrics, Log: log,
 	})
 	return p, nil
 }

@@ -39,7 +39,7 @@ type Enroller struct {
 	Metrics   *metrics.Metrics
 	Log       *slog.Logger
 
-	// dueRechecks holds the name of each enrollment whose first look-up after a link is still to come.
+	// dueRechecks holds the name of each enrollment that has a look-up coming with no link to wait for, or has just had one.
 	dueRechecks sync.Map
 }
 

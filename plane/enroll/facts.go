@@ -27,7 +27,7 @@ func latest(spec *onboarding.EnrollmentSpec) admit.Host {
 
 // decide judges a host by its newest facts. One with corrections that wait may still stay by its old ones.
 func decide(policy func(admit.Host) admit.Decision, spec *onboarding.EnrollmentSpec, registered bool) admit.Decision {
-	if failure := spec.LookUpFailure; failure != nil && failure.Ended {
+	if spec.Ended() {
 		return admit.Decision{Reason: "ECS says that the task has ended", Fix: "run a new task"}
 	}
 	decision := policy(latest(spec))

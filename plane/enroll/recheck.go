@@ -60,6 +60,20 @@ func (e *Enroller) Recheck(ctx context.Context, name, hint string, interval time
 	}
 }
 
+// LookUpSilent looks up a host that has no link, in the background and at most once a minute.
+func (e *Enroller) LookUpSilent(ctx context.Context, name string) {
+	if _, due := e.dueRechecks.LoadOrStore(name, true); due {
+		return
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(ctx, shortPause)
+		defer cancel()
+		e.recheck(ctx, name, "")
+		<-ctx.Done()
+		e.dueRechecks.Delete(name)
+	}()
+}
+
 // recheck looks a host up once. A failure of the cloud's API changes no facts, and goes on record.
 func (e *Enroller) recheck(ctx context.Context, name, hint string) nextLookUp {
 	enrollment := new(onboarding.Enrollment)

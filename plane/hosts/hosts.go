@@ -50,6 +50,8 @@ type Options struct {
 	AgentReleases AgentReleases
 	Timing        Timing
 	Retention     Retention
+	// LookUpSilent has a silent host's cloud asked about it, in the background.
+	LookUpSilent func(ctx context.Context, enrollment string)
 	// AskRanges are the addresses at which the sidecar of a silent host may be asked.
 	AskRanges []netip.Prefix
 	Events    events.EventRecorder

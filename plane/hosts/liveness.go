@@ -78,6 +78,8 @@ type Findings struct {
 	Verdicts map[types.NamespacedName]Verdict
 	// Ask lists the hosts whose sidecars should be asked now, with the most urgent first.
 	Ask []Member
+	// LookUp lists the tasks that the brake holds. Their cloud can say whether they have ended.
+	LookUp []Member
 	// Held counts, by group, the hosts that the brake keeps, and Answering those that their sidecar's answer does.
 	Held, Answering map[types.NamespacedName]int
 }

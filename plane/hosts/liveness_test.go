@@ -65,6 +65,9 @@ func fate(groups ...string) (after time.Duration) {
 			case 'o':
 				record.Status.ActiveAgentConnection, m.HolderNeverSeen, fleet.Reachable = new(registration.AgentConnection), true, start
 			default:
+				if letter == 'e' || letter == 't' {
+					m.Enrollment.Spec.Identity.AWS = &registration.AWSIdentity{ECS: new(registration.ECSTask)}
+				}
 				record.Status.BrakeReleased = letter == 'r'
 				disconnect(record, "ConnectionSilent", "", start, start)
 			}
@@ -78,6 +81,11 @@ func fate(groups ...string) (after time.Duration) {
 		for _, m := range findings.Ask {
 			if letter := letters[m.Registration.UID]; letter != 'B' || after < timing.LostAfter {
 				liveness.NoteAnswer(m.Registration.UID, strings.ContainsRune("ABC", letter), fleet.Now.Add(time.Second))
+			}
+		}
+		for _, m := range findings.LookUp {
+			if letters[m.Registration.UID] == 'e' {
+				m.Enrollment.Spec.LookUpFailure = &onboarding.LookUpFailure{Ended: true}
 			}
 		}
 		for i, m := range fleet.Members {
@@ -96,7 +104,7 @@ func fate(groups ...string) (after time.Duration) {
 
 func TestWhenASilentHostIsWithdrawn(t *testing.T) {
 	// s and S are silent, and so is A, whose sidecar answers, and B, which the plane then gets too busy to ask. c and C are connected, and n has joined since. r is released, p is out of policy,
-	// o has a link to a replica that died before this one started, and l to one that is late with its Lease.
+	// o has a link to a replica that died before this one started, and l to one that is late with its Lease. t is a silent task, and e one that ECS has stopped.
 	const soon, held = 25 * time.Second, time.Hour
 	for _, test := range []struct {
 		why    string
@@ -122,6 +130,8 @@ func TestWhenASilentHostIsWithdrawn(t *testing.T) {
 		{"new hosts show that the way to the plane works", []string{"ssssssssssnnnnnnnn"}, soon},
 		{"one new host does not", []string{"ssssssssssn"}, held},
 		{"new hosts elsewhere release the fleet's brake", []string{"ss", "ss", "ss", "nnn"}, soon},
+		{"ECS says that the tasks have ended", []string{"eee"}, soon},
+		{"tasks that still run are held", []string{"tte"}, held},
 		{"an operator releases it", []string{"rrr"}, soon},
 		{"one host out of policy", []string{"pcc"}, 5 * time.Minute},
 		{"a fleet out of policy", []string{"p", "pp"}, held},

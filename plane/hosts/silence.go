@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"mesh.internal/onboarding/plane/crd/registration"
+	"mesh.internal/onboarding/plane/kind"
 )
 
 // sweep is one look at the fleet, which judges each host that is silent or out of policy.
@@ -105,9 +106,12 @@ func (s *sweep) judgeSilence(m Member, w *watched, silentSince, start time.Time)
 	}
 	// Another host's answer shows that the plane has a route to the group, so this one's sidecar is down.
 	dead := s.census.groups[m.Group].answers && w.asked.After(silentSince) && w.asked.After(w.answered)
-	if !dead && !status.BrakeReleased && !s.passed(t.BrakeLimit, silentSince) {
+	if !dead && !m.ended() && !status.BrakeReleased && !s.passed(t.BrakeLimit, silentSince) {
 		if s.census.brakesSilence(m.Group, silentSince) {
 			s.findings.Held[m.Group]++
+			if m.Enrollment != nil && kind.TraitsOf(m.Enrollment.Spec.Identity).Ephemeral {
+				s.findings.LookUp = append(s.findings.LookUp, m)
+			}
 			return Keep
 		}
 		// Hosts that are on their way back get their full time.
@@ -123,6 +127,9 @@ func (s *sweep) judgeSilence(m Member, w *watched, silentSince, start time.Time)
 	}
 	return Keep
 }
+
+// ended reports whether the host is a task that its cloud has stopped, so that its silence is no fault of the way to the plane.
+func (m Member) ended() bool { return m.Enrollment != nil && m.Enrollment.Spec.Ended() }
 
 func (s *sweep) ask(m Member, w *watched) {
 	w.firstWanted = cmp.Or(w.firstWanted, s.Now)

@@ -93,6 +93,9 @@ func (s *sweeper) sweep(ctx context.Context, reachable time.Time) error {
 		}
 	}
 	s.asker.queue(ctx, findings.Ask)
+	for _, m := range findings.LookUp {
+		s.LookUpSilent(ctx, m.Enrollment.Name)
+	}
 	s.publish(fleet.Members, s.absentHosts.All(), findings)
 	s.announceBrakes(ctx, fleet.Members, findings.Held)
 

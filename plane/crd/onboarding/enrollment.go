@@ -84,6 +84,9 @@ type CorrectedFacts struct {
 	Cloud    *CloudFacts           `json:"cloud,omitempty"`
 }
 
+// Ended reports whether the last look-up found that the task has ended.
+func (s *EnrollmentSpec) Ended() bool { return s.LookUpFailure != nil && s.LookUpFailure.Ended }
+
 // LookUpFailure is the first of a run of failed look-ups.
 type LookUpFailure struct {
 	// When the look-ups began to fail.
