@@ -52,10 +52,7 @@ func (d Dir) damaged(name string) error { return fmt.Errorf("%s %w", d.path(name
 func write[T any](d Dir, name string, value T) error {
 	data, err := json.Marshal(envelope[T]{Format: format, State: value})
 	if err == nil {
-		err = renameio.WriteFile(d.path(name), append(data, '\n'), 0o600, renameio.WithTempDir(string(d)), renameio.WithStaticPermissions(0o600))
-	}
-	if err == nil {
-		err = d.sync()
+		err = d.replace(name, append(data, '\n'))
 	}
 	// The draft's name is random, and would make each try look like a new fault.
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
@@ -65,6 +62,14 @@ func write[T any](d Dir, name string, value T) error {
 		return fmt.Errorf("cannot write %s: %w", d.path(name), err)
 	}
 	return nil
+}
+
+// replace leaves the old file or the whole new one, also after a power cut.
+func (d Dir) replace(name string, data []byte) error {
+	if err := renameio.WriteFile(d.path(name), data, 0o600, renameio.WithTempDir(string(d)), renameio.WithStaticPermissions(0o600)); err != nil {
+		return err
+	}
+	return d.sync()
 }
 
 // sync makes a rename outlast a power cut.

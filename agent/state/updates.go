@@ -4,8 +4,6 @@ import (
 	"errors"
 	"os"
 	"time"
-
-	"github.com/google/renameio/v2"
 )
 
 const updatesFile = "updates.json"
@@ -119,6 +117,5 @@ func (f storedFile) copy(from, to Dir) error {
 	} else if err != nil {
 		return err
 	}
-	dir := to.Of(f.workload)
-	return errors.Join(renameio.WriteFile(f.in(to), data, 0o600, renameio.WithTempDir(string(dir)), renameio.WithStaticPermissions(0o600)), dir.sync())
+	return to.Of(f.workload).replace(f.name, data)
 }

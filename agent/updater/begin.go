@@ -63,7 +63,7 @@ func (u *Updater) prepare(from agentpackage.Name, version string) (agentpackage.
 	if err := u.System.CheckVersion(version, minimum); err != nil {
 		return to, err
 	}
-	if err := errors.Join(u.removeCopies(), os.MkdirAll(u.copyOf(""), 0o700)); err != nil {
+	if err := errors.Join(u.removeCopies(), os.MkdirAll(u.System.TrialDir(), 0o700)); err != nil {
 		return to, err
 	}
 	store := update.Store{System: u.System, Dir: u.State.AgentPackages()}
@@ -81,10 +81,10 @@ func (u *Updater) copyProgram() error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(u.copyOf("updater"), program, 0o700, renameio.WithTempDir(u.copyOf(""))); err != nil {
+	if err := renameio.WriteFile(u.copyOf("updater"), program, 0o700, renameio.WithTempDir(u.System.TrialDir())); err != nil {
 		return err
 	}
-	dir, err := os.Open(u.copyOf(""))
+	dir, err := os.Open(u.System.TrialDir())
 	if err != nil {
 		return err
 	}
@@ -98,6 +98,6 @@ func (u *Updater) copyOf(file string) string {
 
 func (u *Updater) backup() state.Dir { return state.Dir(u.copyOf("state")) }
 
-func (u *Updater) removeCopies() error { return os.RemoveAll(u.copyOf("")) }
+func (u *Updater) removeCopies() error { return os.RemoveAll(u.System.TrialDir()) }
 
 func formatOf(file string) string { return strings.TrimPrefix(filepath.Ext(file), ".") }

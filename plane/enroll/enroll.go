@@ -45,6 +45,8 @@ type Enroller struct {
 
 // Join is a host's request for a link. The host has signed the digest with the key.
 type Join struct {
+	// Enrolled says that the key has an enrollment which is not barred.
+	Enrolled  bool
 	PlaneName string
 	Digest    onboardingv1.Digest
 	Key       ed25519.PublicKey

@@ -18,7 +18,7 @@ import (
 // that an identity presents is bound to it.
 func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollment, error) {
 	verify := e.Attestor.Verify
-	if known, err := e.OfKey(ctx, join.Key, join.Group); err == nil && Barred(known) == nil {
+	if join.Enrolled {
 		verify = e.Attestor.VerifyEnrolled
 	}
 	host, err := verify(ctx, join.PlaneName, join.Digest, join.Evidence)

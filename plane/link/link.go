@@ -49,8 +49,9 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 		return err
 	}
 	known, unknown := s.Enroller.OfKey(stream.Context(), from.hello.GetPublicKey(), from.group())
-	returning := unknown == nil && enroll.Barred(known) == nil && s.joins.favours(known.Name)
-	enrollment, err := s.enroll(stream.Context(), from, returning)
+	enrolled := unknown == nil && enroll.Barred(known) == nil
+	returning := enrolled && s.joins.favours(known.Name)
+	enrollment, err := s.enroll(stream.Context(), from, enrolled, returning)
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 }
 
 // enroll gives a join its turn.
-func (s *Server) enroll(ctx context.Context, from *peer, returning bool) (*onboarding.Enrollment, error) {
+func (s *Server) enroll(ctx context.Context, from *peer, enrolled, returning bool) (*onboarding.Enrollment, error) {
 	if s.stopping.Err() != nil {
 		return nil, moving()
 	}
@@ -95,7 +96,7 @@ func (s *Server) enroll(ctx context.Context, from *peer, returning bool) (*onboa
 	defer cancel()
 	return s.Enroller.Enroll(ctx, enroll.Join{
 		PlaneName: from.hello.GetPlaneName(), Digest: from.digest, Key: from.hello.GetPublicKey(),
-		Group: from.group(), Workload: from.hello.GetWorkload(), Evidence: from.evidence, Source: from.source,
+		Group: from.group(), Workload: from.hello.GetWorkload(), Evidence: from.evidence, Source: from.source, Enrolled: enrolled,
 	})
 }
 

@@ -13,9 +13,9 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"mesh.internal/onboarding/api/agentpackage"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -51,18 +51,11 @@ func NewAgents(packageDir, releaseDir string, log *slog.Logger) (*Agents, error)
 
 // Run watches the directories until ctx ends, and calls changed when Find may have a new answer.
 func (a *Agents) Run(ctx context.Context, changed func()) {
-	ticker := time.NewTicker(scanInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	wait.UntilWithContext(ctx, func(context.Context) {
 		if a.scan() {
 			changed()
 		}
-	}
+	}, scanInterval)
 }
 
 func (a *Agents) scan() (changed bool) {
