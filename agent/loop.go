@@ -61,7 +61,11 @@ func (d *daemon) run(ctx context.Context, setup host.Setup, begin func(*host.Hos
 	begin(h)
 	stop, timer := ctx.Done(), time.NewTimer(time.Hour)
 	defer timer.Stop()
-	for d.turn(ctx, h); h.Successor() == nil && !h.Stopped(); d.turn(ctx, h) {
+	for {
+		d.turn(ctx, h)
+		if h.Successor() != nil || h.Stopped() {
+			return h.Successor(), nil
+		}
 		timer.Reset(h.Pause(cmp.Or(d.service.FeedInterval(), time.Minute)))
 		select {
 		case apply := <-loop.Posted():
@@ -83,7 +87,6 @@ func (d *daemon) run(ctx context.Context, setup host.Setup, begin func(*host.Hos
 			stop = nil
 		}
 	}
-	return h.Successor(), nil
 }
 
 func (d *daemon) turn(ctx context.Context, h *host.Host) {

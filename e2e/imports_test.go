@@ -24,12 +24,13 @@ func TestImportsPointOneWay(t *testing.T) {
 	// What each tree may import of this module, besides itself. Tests are exempt.
 	allowed := map[string][]string{
 		"api":                  nil,
-		"identity":             {"api"},
-		"sidecar":              {"api"},
-		"agent":                {"api", "identity", "sidecar"},
-		"plane":                {"api", "packaging", "terminal"},
+		"backoff":              nil,
+		"identity":             {"api", "backoff"},
+		"sidecar":              {"api", "backoff"},
+		"agent":                {"api", "backoff", "identity", "sidecar"},
+		"plane":                {"api", "backoff", "packaging", "terminal"},
 		"cmd/onboarding-agent": {"api", "identity", "sidecar", "agent", "terminal"},
-		"cmd/onboarding-plane": {"api", "plane", "terminal"},
+		"cmd/onboarding-plane": {"api", "backoff", "plane", "terminal"},
 		"terminal":             {"api"},
 		"lab":                  {"api", "identity", "sidecar", "agent", "plane"},
 		"e2e":                  nil,

@@ -24,6 +24,7 @@ import (
 
 	"mesh.internal/onboarding/api/callerid"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -233,4 +234,4 @@ func (a *awsMetadata) notice(ctx context.Context, draining bool) (string, error)
 	return "", cmp.Or(spotErr, err)
 }
 
-func (a *awsMetadata) idle(ctx context.Context) { sleep(ctx, awsNoticeInterval) }
+func (a *awsMetadata) idle(ctx context.Context) { backoff.Sleep(ctx, awsNoticeInterval) }

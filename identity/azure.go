@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -83,21 +84,18 @@ func (a *azureMetadata) fetch(ctx context.Context, item string, send []byte, tim
 func azureGet[T any](ctx context.Context, a *azureMetadata, item string, timeout time.Duration) (T, error) {
 	var reply T
 	name, _, _ := strings.Cut(item, "?")
-	for delay := time.Second; ; delay *= 2 {
+	for retries := 0; ; retries++ {
 		body, status, err := a.fetch(ctx, item, nil, timeout)
 		if err == nil {
 			if err = json.Unmarshal(body, &reply); err == nil {
 				return reply, nil
 			}
 		}
-		passing := status == http.StatusNotFound || status == http.StatusGone || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
-		if passing && delay < metadataBudget/2 {
-			sleep(ctx, delay)
-			if ctx.Err() == nil {
-				continue
-			}
+		transient := status == http.StatusNotFound || status == http.StatusGone || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
+		delay := backoff.Delay(retries, time.Second, metadataBudget)
+		if !transient || delay >= metadataBudget/2 || !backoff.Sleep(ctx, delay) {
+			return reply, a.transport.failure("Azure", name, err)
 		}
-		return reply, a.transport.failure("Azure", name, err)
 	}
 }
 
@@ -136,6 +134,6 @@ func (a *azureMetadata) document(ctx context.Context, nonce string) (string, err
 		if err != nil || attempt == azureNonceAttempts || bytes.Contains(signed, []byte(nonce)) {
 			return attested.Signature, err
 		}
-		sleep(ctx, time.Second)
+		backoff.Sleep(ctx, time.Second)
 	}
 }

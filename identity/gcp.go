@@ -14,6 +14,7 @@ import (
 	"cloud.google.com/go/compute/metadata"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 )
 
 // gcpLongPoll is how long one wait for preemption lasts. Maintenance, which is
@@ -132,7 +133,7 @@ func (g *gcpMetadata) idle(ctx context.Context) {
 			cancel()
 		}
 		// A server that does not hold the request must not be asked in a tight loop.
-		sleep(ctx, noticeInterval)
+		backoff.Sleep(ctx, noticeInterval)
 		return ctx.Err()
 	})
 }

@@ -185,12 +185,3 @@ func (h *Host) addAddress(text string, reach onboardingv1.Address_Type) error {
 	h.Addresses = append(h.Addresses, &onboardingv1.Address{Ip: ip.Unmap().String(), Type: reach})
 	return nil
 }
-
-func sleep(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-timer.C:
-	}
-}

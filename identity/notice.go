@@ -3,6 +3,8 @@ package identity
 import (
 	"context"
 	"time"
+
+	"mesh.internal/onboarding/backoff"
 )
 
 // noticeInterval is the least time between two requests for a notice.
@@ -55,7 +57,7 @@ func (s *Source) AwaitService(ctx context.Context) error {
 func (s *Source) pause(ctx context.Context) {
 	next := time.Now().Add(noticeInterval)
 	s.cloud.idle(ctx)
-	sleep(ctx, time.Until(next))
+	backoff.Sleep(ctx, time.Until(next))
 }
 
 // Approve lets the restarts that Config.ApproveEvents covers go ahead. Call it once the host has drained.

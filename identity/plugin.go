@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -40,8 +42,8 @@ type pluginRunner struct {
 	log                    *slog.Logger
 
 	mu       sync.Mutex
-	backoff  time.Duration
-	failedAt time.Time
+	failures int
+	retryAt  time.Time
 }
 
 func newPluginRunner(plugin Plugin, config Config) *pluginRunner {
@@ -59,9 +61,9 @@ func newPluginRunner(plugin Plugin, config Config) *pluginRunner {
 // call runs the plugin and hands its reply to accept, whose error counts as the plugin's.
 func call[Reply any](ctx context.Context, p *pluginRunner, service, method string, request map[string]string, accept func(Reply) error) error {
 	p.mu.Lock()
-	wait := p.backoff - time.Since(p.failedAt)
+	wait := time.Until(p.retryAt)
 	p.mu.Unlock()
-	sleep(ctx, wait)
+	backoff.Sleep(ctx, wait)
 
 	output, err := p.run(ctx, service, method, request)
 	if err == nil {
@@ -76,10 +78,11 @@ func call[Reply any](ctx context.Context, p *pluginRunner, service, method strin
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err == nil {
-		p.backoff = 0
+		p.failures, p.retryAt = 0, time.Time{}
 		return nil
 	}
-	p.backoff, p.failedAt = min(max(2*p.backoff, p.minBackoff), p.maxBackoff), time.Now()
+	p.retryAt = time.Now().Add(backoff.Delay(p.failures, p.minBackoff, p.maxBackoff))
+	p.failures++
 	return fmt.Errorf("plugin %s (%s) failed: %w", p.plugin.Name, p.plugin.Path, err)
 }
 

@@ -9,6 +9,8 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"mesh.internal/onboarding/backoff"
 )
 
 // ErrNotRunning means that no agent has the state directory.
@@ -27,14 +29,13 @@ func (c Client) Status(ctx context.Context) (Status, error) {
 // Await returns the first status for which done is true, or the last with the error.
 // It waits for an agent and the workload to appear, and outlasts its restarts.
 func (c Client) Await(ctx context.Context, done func(Status) bool) (last Status, err error) {
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		if last, err = c.Give(ctx, Order{Verb: watch}, done); !errors.Is(err, ErrNotRunning) && !errors.Is(err, ErrNoWorkload) {
+	for retries := 0; ; retries++ {
+		last, err = c.Give(ctx, Order{Verb: watch}, done)
+		if !errors.Is(err, ErrNotRunning) && !errors.Is(err, ErrNoWorkload) {
 			return last, err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, backoff.Delay(retries, 5*time.Millisecond, 200*time.Millisecond)) {
 			return Status{}, err
-		case <-time.After(pause):
 		}
 	}
 }

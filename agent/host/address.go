@@ -12,6 +12,7 @@ import (
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/identity"
 	"mesh.internal/onboarding/identity/address"
 	"mesh.internal/onboarding/sidecar/bootfiles"
@@ -59,7 +60,7 @@ func (h *Host) watchMachine() {
 	})
 	if source := m.source; m.listed {
 		h.tasks.Keep("describe", fmt.Sprint(m.own), func(ctx context.Context, post task.Post) {
-			for ok := true; ok; ok = task.Sleep(ctx, describeInterval) {
+			for range backoff.Every(ctx, describeInterval) {
 				task.Retry(ctx, 30*time.Second, func() error {
 					described, err := source.Describe(ctx)
 					post(func() { h.takeDescription(described, err) })
@@ -88,7 +89,7 @@ func (h *Host) watchMachine() {
 	}
 	log := h.options.Log
 	h.tasks.Keep("approve", "", func(ctx context.Context, _ task.Post) {
-		for ok := true; ok; ok = task.Sleep(ctx, 5*time.Second) {
+		for range backoff.Every(ctx, 5*time.Second) {
 			if err := source.Approve(ctx); err != nil && ctx.Err() == nil {
 				log.Warn("cannot let the restart go ahead; still trying", "error", err)
 			}

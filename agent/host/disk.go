@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/disk"
 )
 
@@ -16,7 +17,7 @@ func (h *Host) watchDisk() {
 	dir := string(h.options.Dir)
 	h.tasks.Keep("disk", "", func(ctx context.Context, post task.Post) {
 		var last error
-		for ok := true; ok; ok = task.Sleep(ctx, diskInterval) {
+		for range backoff.Every(ctx, diskInterval) {
 			if err := disk.Check(dir); fmt.Sprint(err) != fmt.Sprint(last) {
 				last = err
 				post(func() { h.saved.diskErr = err })

@@ -14,6 +14,7 @@ import (
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/agent/units"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/netns"
 	"mesh.internal/onboarding/sidecar/relay"
 	"mesh.internal/onboarding/sidecar/sockets"
@@ -64,7 +65,7 @@ func (m *member) keepNetwork() {
 	}
 	settings, dir, elsewhere := m.stored.Settings, relay.Dir(m.dir), m.unitsElsewhere()
 	m.tasks.Keep(networkTask, "", func(ctx context.Context, post task.Post) {
-		for made := uint64(0); ctx.Err() == nil; task.Sleep(ctx, networkInterval) {
+		for made := uint64(0); ctx.Err() == nil; backoff.Sleep(ctx, networkInterval) {
 			if made != 0 && made == netns.Of(name).ID() {
 				continue
 			}
@@ -104,7 +105,7 @@ func (m *member) watchUnits() {
 	}
 	m.tasks.Keep(unitsTask, fmt.Sprint(n.id, interval, m.workload.Healthy()), func(ctx context.Context, post task.Post) {
 		var last []units.State
-		for ok := true; ok; ok = task.Sleep(ctx, interval) {
+		for range backoff.Every(ctx, interval) {
 			if states, err := units.Look(ctx, name, names); err == nil && !slices.Equal(states, last) {
 				last = states
 				post(func() { m.takeUnits(states) })
@@ -152,7 +153,7 @@ func (m *member) watchPath() {
 			conn, err := network.Dial(ctx, net.Dialer{Control: sockets.Mark, Timeout: 2 * time.Second}, "tcp", to.String())
 			return err == nil && conn.Close() == nil
 		}
-		for failures, pause := 0, time.Duration(0); task.Sleep(ctx, pause); {
+		for failures, pause := 0, time.Duration(0); backoff.Sleep(ctx, pause); {
 			// A sidecar that does not answer shows nothing about the way to it.
 			failures, pause = failures+1, networkRetry
 			if answers(byHost) || !answers(direct) {

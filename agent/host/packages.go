@@ -46,18 +46,18 @@ func (m *member) keepPackages() {
 func (h *Host) prunePackages() {
 	var keep []*onboardingv1.Package
 	var digests []string
-	settled := false
+	unchanging := false
 	for _, m := range h.members {
 		// A state that cannot be read or written may name any package.
 		if m.setup.Blocked != nil && m.setup.stored != nil || m.saveErr() != nil {
 			return
 		}
 		needs := m.workload.Packages()
-		settled = settled || needs.Settled && m.setup.Blocked == nil && !m.workload.Stopped()
+		unchanging = unchanging || needs.Unchanging && m.setup.Blocked == nil && !m.workload.Stopped()
 		keep = append(keep, needs.InUse, needs.Before, needs.Offered)
 		digests = append(digests, needs.InUse.GetSha256(), needs.Before.GetSha256(), needs.Offered.GetSha256())
 	}
-	if !settled {
+	if !unchanging {
 		return
 	}
 	h.tasks.Keep(pruneTask, fmt.Sprintf("%q", digests), func(_ context.Context, post task.Post) {

@@ -16,6 +16,7 @@ import (
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/agent/units"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/capture"
 	"mesh.internal/onboarding/sidecar/netns"
@@ -72,7 +73,8 @@ func (h *Host) recordOf(setup Setup) *state.Workload {
 	case setup.Name == "" || setup.Blocked != nil || h.setup.Blocked != nil || h.routing.unsupported != nil:
 		return nil
 	default:
-		for record.Number = state.FirstNumber; h.hasNumber(record.Number); {
+		record.Number = state.FirstNumber
+		for h.hasNumber(record.Number) {
 			record.Number++
 		}
 	}
@@ -131,7 +133,7 @@ func (h *Host) keepRouting() {
 	}
 	h.tasks.Keep("host ports", fmt.Sprint(interval, r.looks), func(ctx context.Context, post task.Post) {
 		var last *hostPorts
-		for ok := true; ok; ok = task.Sleep(ctx, interval) {
+		for range backoff.Every(ctx, interval) {
 			ports := new(hostPorts)
 			ports.listening, ports.ssh = capture.HostPorts()
 			if !reflect.DeepEqual(ports, last) {

@@ -32,7 +32,10 @@ func (m *member) save() {
 	var workloadErr, bootErr error
 	if m.stored == nil {
 		h.identity.Enrollment = m.enrollment
-	} else if m.stored.Enrollment = m.enrollment; !reflect.DeepEqual(m.stored, m.saved.workload) {
+	} else {
+		m.stored.Enrollment = m.enrollment
+	}
+	if m.stored != nil && !reflect.DeepEqual(m.stored, m.saved.workload) {
 		workloadErr = h.options.Dir.SaveWorkload(m.setup.Name, *m.stored)
 		if workloadErr == nil {
 			m.saved.workload, m.saved.enrollment = new(*m.stored), m.enrollment

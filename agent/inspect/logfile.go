@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"time"
 
-	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/logfile"
 )
 
@@ -37,7 +37,7 @@ func readFile(ctx context.Context, path string, wanted span, ofAgent bool, out i
 		if _, err := out.Write(choose(text, wanted, ofAgent)); err != nil {
 			return err
 		}
-		if !wanted.follow || !task.Sleep(ctx, pollInterval) {
+		if !wanted.follow || !backoff.Sleep(ctx, pollInterval) {
 			return ctx.Err()
 		}
 	}

@@ -1,6 +1,10 @@
 package lifecycle
 
-import "time"
+import (
+	"time"
+
+	"mesh.internal/onboarding/backoff"
+)
 
 const (
 	// The wait before a stuck sidecar is restarted. It doubles with each restart that does not help.
@@ -37,7 +41,7 @@ func (m *Machine) judgeStuck(f Facts) {
 	if s.pid != run.Process.PID {
 		s.pid, s.since = run.Process.PID, f.Now
 	}
-	if m.passed(f, s.since, min(firstPatience<<min(s.restarts, 8), longestPatience)) {
+	if m.passed(f, s.since, backoff.Delay(s.restarts, firstPatience, longestPatience)) {
 		m.Kill = s.pid
 	}
 }

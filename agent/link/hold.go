@@ -8,6 +8,7 @@ import (
 	"time"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -58,10 +59,9 @@ func (c *Client) Hold(ctx context.Context, enrolled bool, evidence Evidence, han
 			return
 		}
 		handle(Event{Failure: failure, Skew: h.skew})
-		select {
-		case <-ctx.Done():
+		jitter := rand.N(longestWait(h.failures, h.heartbeat, failure)) //nolint:gosec // Jitter.
+		if !backoff.Sleep(ctx, failure.retryAfter+jitter) {
 			return
-		case <-time.After(failure.retryAfter + rand.N(backoff(h.failures, h.heartbeat, failure))): //nolint:gosec // Jitter.
 		}
 		h.failures++
 		if !failure.Transient() {
@@ -70,14 +70,14 @@ func (c *Client) Hold(ctx context.Context, enrolled bool, evidence Evidence, han
 	}
 }
 
-// backoff is the longest wait after some failures in a row. A host comes back
+// longestWait is the backoff after some failures in a row. A host comes back
 // from an outage within two heartbeats, well before the plane gives it up.
-func backoff(failures int, heartbeat time.Duration, last *Failure) time.Duration {
+func longestWait(failures int, heartbeat time.Duration, last *Failure) time.Duration {
 	limit := refusedBackoff
 	if last.Transient() || last.retryAfter > 0 {
 		limit = 2 * heartbeat
 	}
-	return min(firstBackoff<<min(failures, 16), limit)
+	return backoff.Delay(failures, firstBackoff, limit)
 }
 
 // holder is what one link leaves for the next.

@@ -9,8 +9,8 @@ import (
 	"net"
 	"time"
 
-	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -69,8 +69,8 @@ func (c *Client) awaitTunnel(ctx context.Context, to Destination) (onboardingv1.
 			return stream, nil
 		}
 		failure := c.route.failure(err)
-		pause := min(firstBackoff<<failures, maxTunnelBackoff)/2 + rand.N(firstBackoff) //nolint:gosec // Jitter.
-		if failure.Reason != Unreachable || time.Until(giveUp) < pause || !task.Sleep(ctx, pause) {
+		pause := backoff.Delay(failures, firstBackoff, maxTunnelBackoff)/2 + rand.N(firstBackoff) //nolint:gosec // Jitter.
+		if failure.Reason != Unreachable || time.Until(giveUp) < pause || !backoff.Sleep(ctx, pause) {
 			return nil, failure
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/configdump"
 )
 
@@ -67,12 +68,12 @@ func (s *Sidecar) closeListeners(ctx context.Context, admin configdump.Admin, pr
 			err = admin.AskCallersToReconnect(quick)
 			cancel()
 		}
-		if err == nil && task.Sleep(ctx, reconnectTime) {
+		if err == nil && backoff.Sleep(ctx, reconnectTime) {
 			if warning, err = s.slot.Handover.Close(ctx, private, admin.CloseListeners); err == nil {
 				return warning, nil
 			}
 		}
-		if time.Since(began) > closePatience || !task.Sleep(ctx, reconnectTime) {
+		if time.Since(began) > closePatience || !backoff.Sleep(ctx, reconnectTime) {
 			return warning, cmp.Or(err, ctx.Err())
 		}
 	}
@@ -83,7 +84,7 @@ var errNeverListened = errors.New("the sidecar has not begun to listen")
 // awaitIdle believes a count only if Envoy has made it since the listeners closed.
 func awaitIdle(ctx context.Context, admin configdump.Admin, report func(connections int)) {
 	firstUptime, last := -1, -1
-	for ok := true; ok; ok = task.Sleep(ctx, countInterval) {
+	for range backoff.Every(ctx, countInterval) {
 		load, err := loadOf(ctx, admin)
 		if err == nil && firstUptime < 0 {
 			firstUptime = load.Uptime

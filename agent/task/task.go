@@ -7,6 +7,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"mesh.internal/onboarding/backoff"
 )
 
 // Post runs a function on the loop, unless its task has been replaced by then.
@@ -115,17 +117,10 @@ func (s *Set) Await(name string) {
 
 // Retry calls try until it succeeds or ctx ends, with pauses that double up to a limit.
 func Retry(ctx context.Context, limit time.Duration, try func() error) {
-	for pause := 250 * time.Millisecond; try() != nil && Sleep(ctx, pause); {
-		pause = min(2*pause, limit)
-	}
-}
-
-// Sleep reports whether the time passed before ctx ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
+	for retries := 0; ; retries++ {
+		err := try()
+		if err == nil || !backoff.Sleep(ctx, backoff.Delay(retries, 250*time.Millisecond, limit)) {
+			return
+		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
-	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/netns"
 	"mesh.internal/onboarding/sidecar/systemd"
 )
@@ -41,7 +41,7 @@ func WidenSandbox(ctx context.Context) error {
 	}
 	return systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		// A restart would fail the `systemctl reload` that has brought the first workload.
-		for property[string](ctx, conn, systemd.AgentUnit, "Unit", "ActiveState") != "active" && task.Sleep(ctx, 50*time.Millisecond) {
+		for property[string](ctx, conn, systemd.AgentUnit, "Unit", "ActiveState") != "active" && backoff.Sleep(ctx, 50*time.Millisecond) {
 			continue
 		}
 		if err := cmp.Or(ctx.Err(), os.WriteFile(restartedFile, nil, 0o600)); err != nil {

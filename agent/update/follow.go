@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"mesh.internal/onboarding/agent/state"
-	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/api/agentpackage"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -55,7 +55,7 @@ func (f Follower) Follow(ctx context.Context, offer *onboardingv1.AgentOffer, te
 	for {
 		report, more := run.step(ctx)
 		tell(report)
-		if !more || !task.Sleep(ctx, pollInterval) {
+		if !more || !backoff.Sleep(ctx, pollInterval) {
 			return
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"mesh.internal/onboarding/agent/state"
 	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/agent/update"
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -182,7 +183,7 @@ func (u *Updater) install(ctx context.Context, file string) (err error) {
 			}
 			try++
 		}
-		if !task.Sleep(ctx, 2*pollInterval) {
+		if !backoff.Sleep(ctx, 2*pollInterval) {
 			return cmp.Or(err, ctx.Err())
 		}
 	}

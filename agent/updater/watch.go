@@ -10,8 +10,8 @@ import (
 
 	"mesh.internal/onboarding/agent/control"
 	"mesh.internal/onboarding/agent/state"
-	"mesh.internal/onboarding/agent/task"
 	"mesh.internal/onboarding/api/agentpackage"
+	"mesh.internal/onboarding/backoff"
 )
 
 // errGoBack ends a trial with nothing held against the new agent.
@@ -45,7 +45,7 @@ func (u *Updater) watch(ctx context.Context) error {
 		default:
 			return nil
 		}
-		if !task.Sleep(ctx, pollInterval) {
+		if !backoff.Sleep(ctx, pollInterval) {
 			return ctx.Err()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"mesh.internal/onboarding/agent/inbound"
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/task"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/capture"
 	"mesh.internal/onboarding/sidecar/netns"
@@ -66,7 +67,7 @@ func (w *Workload) keepInbound() {
 	key := fmt.Sprint(w.machine.Run, path.Address, path.Routed, path.Captured, path.Envoy, passing, app.Passing, probed)
 	w.tasks.Keep(inboundTask, key, func(ctx context.Context, post task.Post) {
 		var last *inboundState
-		for pause := time.Duration(0); task.Sleep(ctx, pause); {
+		for pause := time.Duration(0); backoff.Sleep(ctx, pause); {
 			now := inboundState{passing: passing}
 			now.finding, now.misplaced = lookAtSockets(ctx, w.network, path, app)
 			if last == nil || *last != now {

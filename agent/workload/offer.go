@@ -95,8 +95,8 @@ type Packages struct {
 	NeedsInUse, NeedsOffered bool
 	// OffersEnvoy says that the sidecar on offer would start Envoy.
 	OffersEnvoy bool
-	// Settled says that no change is under way, so that any other package may be removed.
-	Settled bool
+	// Unchanging says that no change is under way, so that any other package may be removed.
+	Unchanging bool
 }
 
 // Packages returns what the workload needs now.
@@ -111,6 +111,6 @@ func (w *Workload) Packages() Packages {
 		InUse: inUse, Before: w.boot.Previous.Sidecar().GetPackage(), Offered: offered,
 		NeedsInUse: active != nil, NeedsOffered: wanted && (active == nil || offered.GetSha256() != inUse.GetSha256()),
 		OffersEnvoy: facts.Offer.GetSidecar().GetMode() != onboardingv1.Mode_MODE_PROXYLESS,
-		Settled:     facts.Offer != nil && facts.Run.Ready() && w.boot.Trial == nil && w.boot.Swap == nil && w.machine.Staged == "",
+		Unchanging:  facts.Offer != nil && facts.Run.Ready() && w.boot.Trial == nil && w.boot.Swap == nil && w.machine.Staged == "",
 	}
 }

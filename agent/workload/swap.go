@@ -12,6 +12,7 @@ import (
 	"mesh.internal/onboarding/agent/lifecycle"
 	"mesh.internal/onboarding/agent/task"
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/bootfiles"
 	"mesh.internal/onboarding/sidecar/configdump"
 	"mesh.internal/onboarding/sidecar/netns"
@@ -94,7 +95,7 @@ func (w *Workload) keepRoom() {
 	socketErr := bootfiles.New(string(w.options.Dir), bootfiles.Local{}, w.options.Account).InSlot(1).CheckSocket(w.boot.Active.Sidecar().GetMode())
 	w.tasks.Keep(roomTask, fmt.Sprint(pid, len(w.boot.Draining)), func(ctx context.Context, post task.Post) {
 		var last *lifecycle.Room
-		for ok := true; ok; ok = task.Sleep(ctx, roomInterval) {
+		for range backoff.Every(ctx, roomInterval) {
 			room := &lifecycle.Room{}
 			if err := cmp.Or(socketErr, checkSwapPorts(settings, uid, w.network), runner.CheckRoom(ctx, pid)); err != nil {
 				room.Problem = err.Error()
@@ -131,7 +132,7 @@ func (w *Workload) keepRequests() {
 		admins = append(admins, w.sidecar.Admin(deployment))
 	}
 	w.tasks.Keep(requestsTask, fmt.Sprint(w.privatePorts()), func(ctx context.Context, post task.Post) {
-		for ok := true; ok; ok = task.Sleep(ctx, requestsInterval) {
+		for range backoff.Every(ctx, requestsInterval) {
 			busy := slices.ContainsFunc(admins, func(admin configdump.Admin) bool {
 				quick, cancel := context.WithTimeout(ctx, roomInterval)
 				defer cancel()

@@ -32,18 +32,18 @@ func newLeaveCommand() *cobra.Command {
 		case options.Workload != "" && *keep:
 			return terminal.Usagef("--keep-identity is for the whole host; to take one workload out for a while, cordon it")
 		}
-		stranded := unitsInside(cmd.Context(), options)
+		units := unitsInside(cmd.Context(), options)
 		if options.Workload != "" {
 			err = leaveWorkload(cmd, options)
 		} else {
 			err = leave(cmd, options, packaged, *keep)
 		}
 		switch {
-		case err != nil || len(stranded) == 0:
+		case err != nil || len(units) == 0:
 		case *restart:
-			err = service.RestartUnits(cmd.Context(), stranded)
+			err = service.RestartUnits(cmd.Context(), units)
 		default:
-			terminal.NewScreen(cmd.OutOrStdout()).Line("", "Its units have no network until you run `systemctl restart "+strings.Join(stranded, " ")+"`.")
+			terminal.NewScreen(cmd.OutOrStdout()).Line("", "Its units have no network until you run `systemctl restart "+strings.Join(units, " ")+"`.")
 		}
 		return err
 	})

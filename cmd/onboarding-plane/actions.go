@@ -123,11 +123,13 @@ func parseLabels(args []string, action *onboarding.Action) (names []string, err 
 	changed := map[string]bool{}
 	for _, arg := range args {
 		key, value, sets := strings.Cut(arg, "=")
-		if sets {
+		switch {
+		case sets:
 			action.Labels[key] = value
-		} else if key = strings.TrimSuffix(arg, "-"); key != arg {
+		case strings.HasSuffix(arg, "-"):
+			key = strings.TrimSuffix(arg, "-")
 			action.RemoveLabels = append(action.RemoveLabels, key)
-		} else {
+		default:
 			names = append(names, arg)
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/terminal"
 )
 
@@ -110,9 +111,6 @@ func watch(ctx context.Context, out io.Writer, draw func(terminal.Screen) (last 
 		if last || err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(watchInterval):
-		}
+		backoff.Sleep(ctx, watchInterval)
 	}
 }

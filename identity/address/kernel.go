@@ -16,8 +16,8 @@ import (
 const (
 	// maxAddresses keeps a host with thousands of aliases within what a registration holds.
 	maxAddresses = 16
-	// settle lets a lease that is replaced in two steps count as one change.
-	settle = 100 * time.Millisecond
+	// debounce lets a lease that is replaced in two steps count as one change.
+	debounce = 100 * time.Millisecond
 )
 
 // List returns the host's usable addresses, best first, or ErrNone.
@@ -77,7 +77,7 @@ func awaitChange(events *netlink.Conn) error {
 		}
 		if !changed && (lost || slices.ContainsFunc(messages, matters)) {
 			changed = true
-			if err := events.SetReadDeadline(time.Now().Add(settle)); err != nil {
+			if err := events.SetReadDeadline(time.Now().Add(debounce)); err != nil {
 				return err
 			}
 		}

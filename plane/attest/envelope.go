@@ -74,7 +74,8 @@ func skipBER(data []byte, depth int) (rest []byte, ok bool) {
 	}
 	nested, length, rest := data[0]&constructed != 0, int(data[1]), data[2:]
 	if length == longLength { // The content runs to two zero bytes.
-		for ok = nested; ok; {
+		ok = nested
+		for ok {
 			rest, ok = skipBER(rest, depth+1)
 			if len(rest) >= 2 && rest[0] == 0 && rest[1] == 0 {
 				return rest[2:], ok

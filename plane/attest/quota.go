@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -48,9 +49,9 @@ type quota struct {
 	limiter   *rate.Limiter
 	slots     chan struct{}
 
-	mu     sync.Mutex
-	pause  time.Duration
-	resume time.Time
+	mu        sync.Mutex
+	pushbacks int
+	resume    time.Time
 }
 
 func transientStatus(status int) bool {
@@ -80,11 +81,11 @@ func (q *quota) enter(ctx context.Context) error {
 	case q.slots <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		return comeBack(failureLifetime, "too many hosts are waiting for %s", q.api)
+		return retryLater(failureLifetime, "too many hosts are waiting for %s", q.api)
 	}
 }
 
-func comeBack(after time.Duration, format string, args ...any) error {
+func retryLater(after time.Duration, format string, args ...any) error {
 	refusal := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "", format, args...)
 	refusal.RetryAfter = durationpb.New(after)
 	return refusal
@@ -114,29 +115,26 @@ func (q *quota) wait(ctx context.Context) error {
 	pause := time.Until(q.resume)
 	q.mu.Unlock()
 	if pause > queueTimeout {
-		return comeBack(pause, "%s has told the plane to wait for %s", q.api, pause.Round(time.Second))
+		return retryLater(pause, "%s has told the plane to wait for %s", q.api, pause.Round(time.Second))
 	}
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return q.limiter.Wait(ctx)
-	case <-ctx.Done():
+	if !backoff.Sleep(ctx, pause) {
 		return ctx.Err()
 	}
+	return q.limiter.Wait(ctx)
 }
 
 func (q *quota) note(pushedBack bool, asked time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !pushedBack {
-		q.pause = 0
+		q.pushbacks = 0
 		return
 	}
 	now := time.Now()
 	if !now.Before(q.resume) { // Calls that failed together count once.
-		q.pause = min(max(2*q.pause, minPause), maxPause)
-		q.resume = now.Add(q.pause + rand.N(q.pause/2)) //nolint:gosec // Jitter.
+		pause := backoff.Delay(q.pushbacks, minPause, maxPause)
+		q.pushbacks++
+		q.resume = now.Add(pause + rand.N(pause/2)) //nolint:gosec // Jitter.
 	}
 	if until := now.Add(asked); until.After(q.resume) {
 		q.resume = until

@@ -22,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/plane/crd/registration"
 	"mesh.internal/onboarding/plane/hosts"
 	"mesh.internal/onboarding/plane/kube"
@@ -63,10 +64,8 @@ func (t Targets) KeepToken(ctx context.Context) {
 			t.Log.Warn("cannot make the token for Prometheus", "secret", SecretName, "error", err)
 		}
 		failing = err != nil
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, 5*time.Second) {
 			return
-		case <-time.After(5 * time.Second):
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/plane/attest"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 )
@@ -32,7 +33,7 @@ const (
 // Recheck keeps a connected host's cloud facts fresh, at about an interval, until ctx ends. The hint is from its link's proof.
 func (e *Enroller) Recheck(ctx context.Context, name, hint string, interval time.Duration) {
 	short := min(interval, shortPause)
-	next, backoff := soon, short
+	next, retries := soon, 0
 	// The first look-up outlasts the link. Otherwise a host could keep old facts by never holding one for long.
 	if _, due := e.dueRechecks.LoadOrStore(name, true); !due {
 		time.Sleep(rand.N(short)) //nolint:gosec // Jitter.
@@ -47,14 +48,13 @@ func (e *Enroller) Recheck(ctx context.Context, name, hint string, interval time
 		case soon:
 			pause = short
 		case withBackoff:
-			pause, backoff = backoff, min(2*backoff, interval)
+			pause = backoff.Delay(retries, short, interval)
+			retries++
 		case atInterval:
-			backoff = short
+			retries = 0
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, pause/2+rand.N(pause)) { //nolint:gosec // Jitter.
 			return
-		case <-time.After(pause/2 + rand.N(pause)): //nolint:gosec // Jitter.
 		}
 		next = e.recheck(ctx, name, hint)
 	}

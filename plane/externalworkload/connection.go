@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/plane/crd/externalworkload"
 	"mesh.internal/onboarding/plane/kube"
 	"mesh.internal/onboarding/plane/kube/naming"
@@ -74,10 +75,7 @@ func (c *connection) run(ctx context.Context, config *rest.Config) {
 				pause = checkInterval
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		backoff.Sleep(ctx, pause)
 	}
 }
 
@@ -117,10 +115,8 @@ func (c *connection) session(ctx context.Context, config *rest.Config) error {
 	})
 
 	for c.home.Replica.Leading() {
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, checkInterval) {
 			return nil
-		case <-time.After(checkInterval):
 		}
 		if err := check(ctx, remote.Live); err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 )
 
@@ -20,7 +21,8 @@ func (f Fleet) Await(ctx context.Context, hosts []Host, act onboarding.Action, r
 	if !slices.ContainsFunc(hosts, func(h Host) bool { return h.Namespace != hosts[0].Namespace }) && len(hosts) > 0 {
 		filter.Namespace = hosts[0].Namespace
 	}
-	for waiting = slices.Clone(hosts); len(waiting) > 0; {
+	waiting = slices.Clone(hosts)
+	for len(waiting) > 0 {
 		began := time.Now()
 		listed, err := f.Hosts(ctx, filter)
 		if err != nil {
@@ -39,7 +41,7 @@ func (f Fleet) Await(ctx context.Context, hosts []Host, act onboarding.Action, r
 			return done
 		})
 		// A large fleet takes long to list, and is asked less often.
-		if len(waiting) > 0 && !pause(ctx, max(250*time.Millisecond, 2*time.Since(began))) {
+		if len(waiting) > 0 && !backoff.Sleep(ctx, max(250*time.Millisecond, 2*time.Since(began))) {
 			return waiting, context.Cause(ctx)
 		}
 	}
@@ -49,19 +51,10 @@ func (f Fleet) Await(ctx context.Context, hosts []Host, act onboarding.Action, r
 // AwaitCallers waits for as long as a withdrawal takes to reach every caller.
 func (f Fleet) AwaitCallers(ctx context.Context, namespace string) error {
 	plane, err := f.advertisement(ctx, namespace)
-	if err == nil && !pause(ctx, plane.PropagationDelay) {
+	if err == nil && !backoff.Sleep(ctx, plane.PropagationDelay) {
 		return context.Cause(ctx)
 	}
 	return err
-}
-
-func pause(ctx context.Context, span time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(span):
-		return true
-	}
 }
 
 // progress reports whether an action is over on a host, and how it failed if it did.

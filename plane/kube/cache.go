@@ -7,6 +7,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"mesh.internal/onboarding/backoff"
 )
 
 // cacheWait bounds AwaitCache: an object deleted meanwhile never shows up.
@@ -44,17 +46,15 @@ func (c Cluster) AwaitCache(ctx context.Context, written client.Object) {
 	ctx, cancel := context.WithTimeout(ctx, cacheWait)
 	defer cancel()
 	cached, ok := written.DeepCopyObject().(client.Object)
-	for pause := time.Millisecond; ok; pause = min(2*pause, 50*time.Millisecond) {
+	for retries := 0; ok; retries++ {
 		if c.Get(ctx, client.ObjectKeyFromObject(written), cached, client.UnsafeDisableDeepCopy) == nil {
 			order, err := resourceversion.CompareResourceVersion(cached.GetResourceVersion(), written.GetResourceVersion())
 			if err != nil || order >= 0 {
 				return
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, backoff.Delay(retries, time.Millisecond, 50*time.Millisecond)) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }

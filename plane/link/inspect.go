@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/plane/action"
 	"mesh.internal/onboarding/plane/crd/onboarding"
 	"mesh.internal/onboarding/plane/crd/registration"
@@ -74,16 +75,14 @@ func (s *Server) authorize(ctx context.Context, call *onboardingv1.InspectReques
 	defer cancel()
 	defer s.unauthenticated.Enter(cancel)()
 	sum := sha256.Sum256(call.GetSecret())
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	for retries := 0; ; retries++ {
 		request, _ := kube.Get[onboarding.HostRequest](ctx, s.Cluster, client.ObjectKey{Namespace: call.GetNamespace(), Name: call.GetName()})
 		if request != nil && request.Spec.Inspection != nil && len(request.Spec.Hosts) == 1 && !request.Expired(time.Now()) && request.DeletionTimestamp == nil &&
 			subtle.ConstantTimeCompare([]byte(hex.EncodeToString(sum[:])), []byte(request.Spec.Inspection.SecretHash)) == 1 {
 			return request
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, backoff.Delay(retries, 10*time.Millisecond, time.Second)) {
 			return nil
-		case <-time.After(pause):
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 )
 
 const (
@@ -99,7 +100,7 @@ func (f *fetcher) run(ctx context.Context, changed func()) {
 // pursue tries until it has the package. Each failure is announced as a change,
 // so whoever still wants the package asks again; if nobody does, it gives up.
 func (f *fetcher) pursue(ctx context.Context, from source, slots chan struct{}, changed func()) {
-	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
+	for retries := 0; ; retries++ {
 		slots <- struct{}{}
 		bounded, cancel := context.WithTimeout(ctx, fetchTimeout)
 		pkg, err := from.fetch(bounded, f.cache)
@@ -108,15 +109,13 @@ func (f *fetcher) pursue(ctx context.Context, from source, slots chan struct{}, 
 		if ctx.Err() != nil {
 			return
 		}
-		f.settle(from, pkg, err)
+		f.record(from, pkg, err)
 		changed()
 		if err == nil {
 			return
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, backoff.Delay(retries, minRetry, maxRetry)) {
 			return
-		case <-time.After(pause):
 		}
 		if f.abandon(from) {
 			return
@@ -124,7 +123,7 @@ func (f *fetcher) pursue(ctx context.Context, from source, slots chan struct{}, 
 	}
 }
 
-func (f *fetcher) settle(from source, pkg *onboardingv1.Package, err error) {
+func (f *fetcher) record(from source, pkg *onboardingv1.Package, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err == nil {

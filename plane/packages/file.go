@@ -54,7 +54,7 @@ func examine(path string, last file) file {
 	}
 	f := file{path: path, info: info}
 	err = f.read()
-	if _, passing := errors.AsType[syscall.Errno](err); passing {
+	if _, transient := errors.AsType[syscall.Errno](err); transient {
 		return file{problem: err.Error()}
 	}
 	if err != nil {

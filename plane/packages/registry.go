@@ -102,9 +102,13 @@ func (p proxyImage) get(ctx context.Context, manifest string, connections http.R
 		}
 	}
 	if login := cloudLogin(repository.RegistryStr()); refused(err) && login != nil {
-		if credentials, failure := login(ctx, &http.Client{Transport: secure, Timeout: replyTimeout}); failure != nil {
+		credentials, failure := login(ctx, &http.Client{Transport: secure, Timeout: replyTimeout})
+		if failure == nil {
+			found, err = as(credentials)
+		}
+		if failure != nil {
 			problems = append(problems, fmt.Errorf("the plane's cloud identity gave no login; bind one in the chart's serviceAccount.annotations: %w", failure))
-		} else if found, err = as(credentials); refused(err) {
+		} else if refused(err) {
 			problems = append(problems, errors.New("it refuses the plane's cloud identity too; let that pull the image"))
 		}
 	}

@@ -84,9 +84,9 @@ func (r *Replica) Start(ctx context.Context) error {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
-			farewell, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+			deleting, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			// A Lease that stays behind expires.
-			_ = r.leases.Leases(r.namespace).Delete(farewell, leaseName(r.name), metav1.DeleteOptions{})
+			_ = r.leases.Leases(r.namespace).Delete(deleting, leaseName(r.name), metav1.DeleteOptions{})
 			cancel()
 			return nil
 		}

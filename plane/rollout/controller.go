@@ -31,9 +31,9 @@ import (
 	"mesh.internal/onboarding/plane/replica"
 )
 
-// settle gathers the changes of many hosts into one pass over their namespace.
+// debounce gathers the changes of many hosts into one pass over their namespace.
 // A pass reads every host, so each adds to the pause, and a large fleet costs no more a second.
-const settle, settlePerHost = 500 * time.Millisecond, time.Millisecond
+const debounce, debouncePerHost = 500 * time.Millisecond, time.Millisecond
 
 // Controller hands out turns and keeps the status of rollouts. All that it
 // knows is in the cluster, so a new leader carries on where the last stopped.
@@ -56,7 +56,7 @@ type Controller struct {
 func (c *Controller) Setup(mgr manager.Manager) error {
 	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 	soon := func(object client.Object, q queue) {
-		q.AddAfter(namespaceOf(object), max(settle, time.Duration(c.hosts.Load())*settlePerHost))
+		q.AddAfter(namespaceOf(object), max(debounce, time.Duration(c.hosts.Load())*debouncePerHost))
 	}
 	changed := handler.Funcs{
 		CreateFunc: func(_ context.Context, e event.CreateEvent, q queue) { soon(e.Object, q) },

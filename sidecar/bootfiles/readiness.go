@@ -8,6 +8,7 @@ import (
 	"time"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/configdump"
 	"mesh.internal/onboarding/sidecar/disk"
 	"mesh.internal/onboarding/sidecar/output"
@@ -22,8 +23,8 @@ const (
 	quietStart = 2 * time.Second
 	// slowStart is how long a new sidecar may take to answer at all.
 	slowStart = time.Minute
-	// settled is the age past which a step of the clock could explain a certificate that seems older than its sidecar.
-	settled = 10 * time.Minute
+	// clockStepAge is the age past which a step of the clock could explain a certificate that seems older than its sidecar.
+	clockStepAge = 10 * time.Minute
 )
 
 // Readiness is whether a sidecar can carry traffic.
@@ -78,10 +79,8 @@ func (f Files) Watch(ctx context.Context, sidecar Watched, report func(Readiness
 		if now.Ready {
 			waiting, pause = time.Now(), readyInterval
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
@@ -158,7 +157,7 @@ func (w *watcher) refresh() error {
 			return errRetiredRoot
 		}
 	}
-	if statErr == nil && info.ModTime().Before(w.Started) && time.Since(w.Started) < settled && w.good.Root == "" {
+	if statErr == nil && info.ModTime().Before(w.Started) && time.Since(w.Started) < clockStepAge && w.good.Root == "" {
 		// pilot-agent's own check passes on any certificate, even with istiod out of reach.
 		return notIssued(w.Config)
 	}

@@ -14,14 +14,14 @@ type Aliases struct {
 
 	targets map[string]string
 	version string
-	// settled says that the routes were read twice at that version. They arrive after the listeners.
-	settled bool
+	// confirmed says that the routes were read twice at that version. They arrive after the listeners.
+	confirmed bool
 }
 
 // Targets returns the name that each alias stands for. While Envoy does not answer it returns the last ones.
 func (a *Aliases) Targets(ctx context.Context) map[string]string {
 	version, err := a.Admin.version(ctx)
-	if err != nil || version == a.version && a.settled {
+	if err != nil || version == a.version && a.confirmed {
 		return a.targets
 	}
 	type routes struct {
@@ -44,7 +44,7 @@ func (a *Aliases) Targets(ctx context.Context) map[string]string {
 		}
 	})
 	if err == nil {
-		a.targets, a.version, a.settled = targets, version, version == a.version
+		a.targets, a.version, a.confirmed = targets, version, version == a.version
 	}
 	return a.targets
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/configdump"
 	"mesh.internal/onboarding/sidecar/netns"
 )
@@ -104,10 +105,8 @@ func Keep(ctx context.Context, options Options, report func(warnings []string, e
 				report(warnings, err)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, interval) {
 			return
-		case <-time.After(interval):
 		}
 	}
 }

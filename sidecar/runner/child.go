@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/logfile"
 )
@@ -43,7 +44,7 @@ func (c Child) Supervise(ctx context.Context, launch Launch, observe func(Proces
 	if err != nil {
 		return err
 	}
-	for backoff := childFirstBackoff; ctx.Err() == nil; backoff = min(2*backoff, childMaxBackoff) {
+	for retries := 0; ctx.Err() == nil; retries++ {
 		var failure error
 		if process.PID != 0 {
 			observe(process)
@@ -58,12 +59,12 @@ func (c Child) Supervise(ctx context.Context, launch Launch, observe func(Proces
 		if process.PID != 0 {
 			killGroup(process.PID)
 			if time.Since(process.Started) > childMaxBackoff {
-				backoff = childFirstBackoff
+				retries = 0
 			}
 		}
 		process = Process{}
 		observe(Process{Failure: failure})
-		pauseFor(ctx, backoff)
+		backoff.Sleep(ctx, backoff.Delay(retries, childFirstBackoff, childMaxBackoff))
 	}
 	return nil //nolint:nilerr // The end of ctx is no failure.
 }

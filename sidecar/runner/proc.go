@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"mesh.internal/onboarding/backoff"
 )
 
 // tick is the unit of times in /proc, on every Linux.
@@ -103,7 +105,7 @@ func (f finder) End(ctx context.Context) error {
 
 func (f finder) awaitExit(ctx context.Context, pid int, poll time.Duration) {
 	for ctx.Err() == nil && f.is(pid) {
-		pauseFor(ctx, poll)
+		backoff.Sleep(ctx, poll)
 	}
 }
 

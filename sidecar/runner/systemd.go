@@ -14,6 +14,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/dbus"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/account"
 	"mesh.internal/onboarding/sidecar/systemd"
 )
@@ -91,13 +92,13 @@ func (s Systemd) Supervise(ctx context.Context, launch Launch, observe func(Proc
 			return err
 		}
 	}
-	var backoff time.Duration
+	var starts int
 	var last Process
 	for exited := false; ctx.Err() == nil; {
 		unit, err := s.look(ctx)
 		if err != nil {
 			// Not hearing from systemd says nothing about the sidecar.
-			pauseFor(ctx, time.Second)
+			backoff.Sleep(ctx, time.Second)
 			continue
 		}
 		if unit.process.PID != 0 {
@@ -108,21 +109,23 @@ func (s Systemd) Supervise(ctx context.Context, launch Launch, observe func(Proc
 				killGroup(last.PID)
 			}
 			if time.Since(last.Started) > unitMaxBackoff {
-				backoff = 0
+				starts = 0
 			}
 			continue
 		}
 		if exited {
-			pauseFor(ctx, lastWords)
+			backoff.Sleep(ctx, lastWords)
 			observe(Process{Failure: &Exit{Status: unit.lastExit, Output: s.Output(ctx, launch, last.Started)}})
 			exited = false
 		}
 		if unit.busy && !unit.takesMore {
-			pauseFor(ctx, unitPoll)
+			backoff.Sleep(ctx, unitPoll)
 			continue
 		}
-		pauseFor(ctx, backoff)
-		backoff, last = min(max(2*backoff, time.Second), unitMaxBackoff), Process{Started: time.Now()}
+		if starts > 0 {
+			backoff.Sleep(ctx, backoff.Delay(starts-1, time.Second, unitMaxBackoff))
+		}
+		starts, last = starts+1, Process{Started: time.Now()}
 		// A sidecar can start and die between two looks.
 		if exited, err = s.start(ctx, launch); err != nil && ctx.Err() == nil {
 			observe(Process{Failure: err})
@@ -195,7 +198,7 @@ func (s Systemd) Stop(ctx context.Context, _ time.Duration) error {
 				return nil
 			}
 		}
-		pauseFor(ctx, unitPoll)
+		backoff.Sleep(ctx, unitPoll)
 	}
 	return fmt.Errorf("cannot stop %s: %w", s.unit.name(), err)
 }
@@ -208,14 +211,7 @@ func awaitReaped(ctx context.Context, pid int) {
 	}
 	defer process.Release() //nolint:errcheck // It only closes a descriptor.
 	for ctx.Err() == nil && !errors.Is(process.Signal(syscall.Signal(0)), os.ErrProcessDone) {
-		pauseFor(ctx, 2*unitPoll)
+		backoff.Sleep(ctx, 2*unitPoll)
 	}
-	pauseFor(ctx, unitPoll/10)
-}
-
-func pauseFor(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
+	backoff.Sleep(ctx, unitPoll/10)
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"mesh.internal/onboarding/backoff"
 )
 
 // HoldCommand is the agent's command that runs HoldSidecars.
@@ -74,7 +76,7 @@ func (u Unit) HoldSidecars(ctx context.Context) error {
 	}
 	sidecars := inThisUnit(u.sidecarOfUnit)
 	pids, err := sidecars.all()
-	for seen := time.Now(); err == nil && len(pids) > 0 && ctx.Err() == nil; pauseFor(ctx, 2*unitPoll) {
+	for seen := time.Now(); err == nil && len(pids) > 0 && ctx.Err() == nil; backoff.Sleep(ctx, 2*unitPoll) {
 		pids = slices.DeleteFunc(pids, func(pid int) bool {
 			gone := !sidecars.is(pid)
 			if gone {
@@ -105,7 +107,7 @@ func (u Unit) HoldSidecars(ctx context.Context) error {
 	}
 	// systemd refuses this if a later holder has taken over.
 	err = makeMainProcess(pids[0])
-	pauseFor(ctx, lastWords)
+	backoff.Sleep(ctx, lastWords)
 	return err
 }
 

@@ -37,7 +37,8 @@ func Read(root fs.FS, table string) (found []Listener) {
 	}
 	defer file.Close()
 	rows := bufio.NewScanner(file)
-	for rows.Scan(); rows.Scan(); {
+	rows.Scan() // The heading.
+	for rows.Scan() {
 		const local, state, owner, inode, listening = 1, 3, 7, 9, "0A"
 		// Listeners come first, and a busy host has a great many other sockets.
 		row := strings.Fields(rows.Text())

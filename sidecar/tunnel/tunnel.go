@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/netns"
 )
 
@@ -49,10 +50,7 @@ func retryLater(ctx context.Context, err error, report func(error)) {
 	if ctx.Err() == nil {
 		report(fmt.Errorf("cannot open the tunnel's port: %w; stop what holds it, or change sidecar.statusPort, which chooses its address", err))
 	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(retryPause):
-	}
+	backoff.Sleep(ctx, retryPause)
 }
 
 func accept(ctx context.Context, listener net.Listener, carry Carry, report func(error)) error {
