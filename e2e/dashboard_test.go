@@ -132,6 +132,13 @@ func TestDashboardDoesItsJobsByKeyboard(t *testing.T) {
 	d.Await("dialog[open]", "Cordon "+m.Namespace+"/"+before.Host+"?")
 	d.look("confirm")
 	d.Press(kb.Enter)
+	// A browser reports the closing of a dialog one frame late. The next dialog, opened within that frame, must stay.
+	browser.Eval[bool](d.Tab, `new Promise((done) => {
+		for (const label of ["Cordon", "Cancel", "Restart"]) [...document.querySelectorAll("button")].findLast((b) => b.innerText === label).click();
+		requestAnimationFrame(() => setTimeout(done, 100, true));
+	})`)
+	d.Await("dialog[open]", "Restart "+m.Namespace+"/"+before.Host+"?")
+	d.Press(kb.Escape)
 	d.confirm("Restart", "will get a new sidecar")
 	d.Press(kb.Escape)
 	host.Await("to be restarted", func(s lab.Status) bool { return s.Serving && s.Sidecar.PID != before.Sidecar.PID && !s.Sidecar.OnTrial })

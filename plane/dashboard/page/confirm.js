@@ -13,7 +13,8 @@ export function actionButton(action) {
 
 /** @param {Action} action */
 function confirm(action) {
-  const dialog = /** @type {HTMLDialogElement} */ (document.getElementById("dialog"));
+  // Each action has a dialog of its own, since its close event and its outcome can both arrive after the next one has opened.
+  const dialog = el("dialog", { "aria-labelledby": "dialog-title" });
   const title = el("h2", { id: "dialog-title" }, action.question);
   const reason = el("input", { maxlength: "256", autocomplete: "off" });
   const failure = el("p", { class: "broken", role: "alert" });
@@ -33,11 +34,14 @@ function confirm(action) {
     }
   });
   show(dialog, form);
-  // The button may have been drawn anew since, so the browser cannot give the focus back by itself.
   dialog.addEventListener("close", () => {
-    dialog.replaceChildren();
-    focusKey(action.path);
-  }, { once: true });
+    dialog.remove();
+    // If the button has been drawn anew since, the browser cannot give the focus back by itself.
+    if (document.activeElement === document.body) {
+      focusKey(action.path);
+    }
+  });
+  document.body.append(dialog);
   dialog.showModal();
   // A held or doubled Enter must not confirm.
   cancel.focus();
