@@ -88,7 +88,7 @@ type AzureEndpoints struct {
 type AzureSubscription struct {
 	// ID is the subscription id.
 	ID string `yaml:"id"`
-	// Cloud is the Azure cloud that has the subscription. By default it is `AzurePublic`.
+	// Cloud is the Azure cloud that has the subscription. By default it is `public`.
 	Cloud AzureCloud `yaml:"cloud,omitempty"`
 	// TenantID is the tenant at which the plane signs in for this subscription.
 	TenantID string `yaml:"tenantId,omitempty"`
@@ -193,13 +193,15 @@ func (a *azureAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	if err != nil {
 		return Attested{}, err
 	}
-	if err := a.trust.verifyChain(e, now, func(child *x509.Certificate) (*x509.Certificate, error) { return a.issuers.of(ctx, child) }); err != nil {
+	chain, err := a.trust.verifyChain(e, now, func(child *x509.Certificate) (*x509.Certificate, error) { return a.issuers.of(ctx, child) })
+	if err != nil {
 		return Attested{}, err
 	}
 	// Any TLS certificate has such a chain. Its holder learns nothing of the allow-list.
 	if !e.signedIn(AzurePublic) && !e.signedIn(AzureUSGovernment) && !e.signedIn(AzureChina) {
 		return Attested{}, forged("the document's signer is not Azure's metadata service")
 	}
+	a.issuers.keep(chain)
 	document := e.document
 	if err := document.check(now); err != nil {
 		return Attested{}, err

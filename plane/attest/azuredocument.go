@@ -43,7 +43,7 @@ func InspectAzure(text string, cloud AzureCloud, trust AzureTrust, at time.Time)
 	if err != nil {
 		return AzureDocument{}, err
 	}
-	if err := trust.verifyChain(e, at, func(*x509.Certificate) (*x509.Certificate, error) { return nil, nil }); err != nil {
+	if _, err := trust.verifyChain(e, at, func(*x509.Certificate) (*x509.Certificate, error) { return nil, nil }); err != nil {
 		return AzureDocument{}, err
 	}
 	if !e.signedIn(cloud) {
@@ -100,9 +100,9 @@ func (d AzureDocument) check(now time.Time) error {
 	return nil
 }
 
-// verifyChain requires a chain from the very certificate whose signature was
+// verifyChain returns a chain from the very certificate whose signature was
 // checked. What issuerOf supplies is only ever an intermediate.
-func (t AzureTrust) verifyChain(e azureEnvelope, now time.Time, issuerOf func(*x509.Certificate) (*x509.Certificate, error)) error {
+func (t AzureTrust) verifyChain(e azureEnvelope, now time.Time, issuerOf func(*x509.Certificate) (*x509.Certificate, error)) ([]*x509.Certificate, error) {
 	options := x509.VerifyOptions{Intermediates: x509.NewCertPool(), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
 	if len(t.Roots) > 0 {
 		options.Roots = x509.NewCertPool()
@@ -114,20 +114,20 @@ func (t AzureTrust) verifyChain(e azureEnvelope, now time.Time, issuerOf func(*x
 		options.Intermediates.AddCert(intermediate)
 	}
 	for top, fetched := e.signer, 0; ; fetched++ {
-		_, err := e.signer.Verify(options)
+		chains, err := e.signer.Verify(options)
 		if err == nil {
-			return nil
+			return chains[0], nil
 		}
 		if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-			return expired("a certificate of the document's signer has expired or is not yet valid: %s", invalid.Detail)
+			return nil, expired("a certificate of the document's signer has expired or is not yet valid: %s", invalid.Detail)
 		}
 		if fetched < maxIntermediates {
 			if top, err = issuerOf(top); err != nil {
-				return err
+				return nil, err
 			}
 		}
 		if top == nil || fetched == maxIntermediates {
-			return forged("the document's signer does not chain to a trusted root: its issuer %.100q, or one above that, is not found", e.signer.Issuer.CommonName)
+			return nil, forged("the document's signer does not chain to a trusted root: its issuer %.100q, or one above that, is not found", e.signer.Issuer.CommonName)
 		}
 		options.Intermediates.AddCert(top)
 	}

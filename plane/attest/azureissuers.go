@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	intermediateLifetime = 24 * time.Hour
-	maxCertificate       = 16 << 10
+	// Some servers speak only HTTP, so a copy that has not been verified may be anybody's, and is soon fetched again.
+	unverifiedLifetime = time.Minute
+	maxCertificate     = 16 << 10
 	// Real certificates name two places. A forged one must not use up the ration of fetches.
 	maxIssuerURLs = 3
 )
@@ -33,19 +34,24 @@ type azureIssuers struct {
 	// The certificate that names a URL is unverified, so fetches are rationed.
 	fetches *rate.Limiter
 
-	mu   sync.Mutex
-	last map[string]*x509.Certificate
+	mu sync.Mutex
+	// verified holds intermediates by their subject, so that joins outlast the servers.
+	verified map[string]*x509.Certificate
 }
 
 func newAzureIssuers(client *http.Client, mirror string) *azureIssuers {
 	return &azureIssuers{
-		client: client, mirror: strings.TrimSuffix(mirror, "/"), fetched: newMemo[string, *x509.Certificate](intermediateLifetime),
-		fetches: rate.NewLimiter(1, 16), last: map[string]*x509.Certificate{},
+		client: client, mirror: strings.TrimSuffix(mirror, "/"), fetched: newMemo[string, *x509.Certificate](unverifiedLifetime),
+		fetches: rate.NewLimiter(1, 16), verified: map[string]*x509.Certificate{},
 	}
 }
 
-// of returns a certificate's issuer from the first of its places that answers, or nil if it names none that is allowed.
+// of returns a certificate's issuer: the one that is kept, or else that from the first of its places that answers.
+// It returns nil if the certificate names no place that is allowed.
 func (i *azureIssuers) of(ctx context.Context, child *x509.Certificate) (*x509.Certificate, error) {
+	if issuer := i.kept(child); issuer != nil {
+		return issuer, nil
+	}
 	var failure error
 	for _, named := range child.IssuingCertificateURL[:min(len(child.IssuingCertificateURL), maxIssuerURLs)] {
 		match := issuerURLPattern.FindStringSubmatch(named)
@@ -57,7 +63,7 @@ func (i *azureIssuers) of(ctx context.Context, child *x509.Certificate) (*x509.C
 		if i.mirror != "" {
 			place = i.mirror + match[1] + match[2]
 		}
-		issuer, err := i.fetched.get(ctx, place, func(ctx context.Context) (*x509.Certificate, error) { return i.fetchOrLast(ctx, place) })
+		issuer, err := i.fetched.get(ctx, place, func(ctx context.Context) (*x509.Certificate, error) { return i.fetch(ctx, place) })
 		if err == nil {
 			return issuer, nil
 		}
@@ -66,17 +72,23 @@ func (i *azureIssuers) of(ctx context.Context, child *x509.Certificate) (*x509.C
 	return nil, failure
 }
 
-func (i *azureIssuers) fetchOrLast(ctx context.Context, place string) (*x509.Certificate, error) {
-	issuer, err := i.fetch(ctx, place)
+// keep remembers the intermediates of a chain that has led from Azure's signer to a root.
+func (i *azureIssuers) keep(chain []*x509.Certificate) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if err == nil {
-		i.last[place] = issuer
+	for n := 1; n < len(chain)-1; n++ {
+		i.verified[string(chain[n].RawSubject)] = chain[n]
 	}
-	if last := i.last[place]; last != nil {
-		return last, nil
+}
+
+func (i *azureIssuers) kept(child *x509.Certificate) *x509.Certificate {
+	i.mu.Lock()
+	issuer := i.verified[string(child.RawIssuer)]
+	i.mu.Unlock()
+	if issuer == nil || time.Now().After(issuer.NotAfter) || child.CheckSignatureFrom(issuer) != nil {
+		return nil
 	}
-	return nil, err
+	return issuer
 }
 
 func (i *azureIssuers) fetch(ctx context.Context, place string) (*x509.Certificate, error) {

@@ -2,6 +2,9 @@ package attest_test
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -113,6 +116,22 @@ func TestAzuresIntermediatesOutlastTheirServer(t *testing.T) {
 		w.Inject(cloudmock.Certificates, func(reply http.ResponseWriter, r *http.Request) bool {
 			return r.Host == "www.microsoft.com" && down(reply, r)
 		})
+		w.accepts(w.proof(w.launch(cloudmock.Azure)))
+	})
+	inWorld(t, "a wrong copy", func(t *testing.T, w *world) {
+		public, private, _ := ed25519.GenerateKey(nil)
+		selfSigned, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
+		if err != nil {
+			t.Fatal(err)
+		}
+		wrong := cloudmock.Status(http.StatusOK, string(selfSigned))
+		w.Inject(cloudmock.Certificates, wrong)
+		w.refuses(w.proof(w.launch(cloudmock.Azure)), forged, "does not chain")
+		w.Inject(cloudmock.Certificates, nil)
+		time.Sleep(2 * time.Minute)
+		w.accepts(w.proof(w.launch(cloudmock.Azure)))
+		w.Inject(cloudmock.Certificates, wrong)
+		time.Sleep(25 * time.Hour)
 		w.accepts(w.proof(w.launch(cloudmock.Azure)))
 	})
 	inWorld(t, "the old copy", func(_ *testing.T, w *world) {
