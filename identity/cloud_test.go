@@ -212,6 +212,13 @@ func TestAGoogleVMWithNoServiceAccountIsTold(t *testing.T) {
 		_, err := source.Evidence(t.Context(), planeName, digest(), 0)
 		expectError(t, err, "no service account", "attach one")
 	})
+	for _, status := range []int{http.StatusBadRequest, http.StatusForbidden} {
+		onVM(t, cloudmock.ForTest(t), http.StatusText(status), cloudmock.VM{Provider: cloudmock.GCP}, func(t *testing.T, vm *cloudmock.Instance, source *identity.Source) {
+			vm.Inject(cloudmock.Status(status, `{"error": "invalid_request"}`))
+			_, err := source.Evidence(t.Context(), planeName, digest(), 0)
+			expectError(t, err, "invalid_request", "has a service account")
+		})
+	}
 }
 
 func TestMetadataGoesToItsEndpointAndThroughNoProxy(t *testing.T) {

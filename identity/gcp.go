@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"os"
 	"path"
@@ -68,6 +69,10 @@ func (g *gcpMetadata) evidence(ctx context.Context, planeName string, digest onb
 	token, err := g.get(ctx, "instance/service-accounts/default/identity?"+query.Encode())
 	if gcpUndefined(err) {
 		return nil, errors.New("this instance has no service account, so Google issues it no identity token; attach one, which needs no roles")
+	}
+	// Google documents no status for that case, and users have reported these too.
+	if refusal, ok := errors.AsType[*metadata.Error](err); ok && (refusal.Code == http.StatusBadRequest || refusal.Code == http.StatusForbidden) {
+		return nil, fmt.Errorf("%w; check that the instance has a service account, and that it is enabled", err)
 	}
 	if err != nil {
 		return nil, err
