@@ -29,6 +29,9 @@ contents:
   - {src: "${STAGE}/fish", dst: /usr/share/fish/vendor_completions.d/onboarding-agent.fish, expand: true, file_info: {mode: 0644}}
   - {src: "${STAGE}/zsh", dst: /usr/share/zsh/vendor-completions/_onboarding-agent, packager: deb, expand: true, file_info: {mode: 0644}}
   - {src: "${STAGE}/zsh", dst: /usr/share/zsh/site-functions/_onboarding-agent, packager: rpm, expand: true, file_info: {mode: 0644}}
+  - {dst: /usr/share/onboarding-agent/docs, type: dir, file_info: {mode: 0755}}
+  - {src: docs/troubleshooting.md, dst: /usr/share/onboarding-agent/docs/troubleshooting.md, file_info: {mode: 0644}}
+  - {src: docs/live-host.md, dst: /usr/share/onboarding-agent/docs/live-host.md, file_info: {mode: 0644}}
   - {src: LICENSE, dst: /usr/share/doc/onboarding-agent/copyright, packager: deb, file_info: {mode: 0644}}
   - {src: LICENSE, dst: /usr/share/licenses/onboarding-agent/LICENSE, packager: rpm, type: license, file_info: {mode: 0644}}
 

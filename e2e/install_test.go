@@ -90,6 +90,7 @@ func TestTetrateConfigAndTheDeb(t *testing.T) {
 		}
 	}
 	host.run("zcat /usr/share/man/man8/onboarding-agent.8.gz | grep -q '^.SS.*join'; bash -n /usr/share/bash-completion/completions/onboarding-agent")
+	host.run("cd /usr/share/onboarding-agent && test -s docs/live-host.md && test -s docs/troubleshooting.md")
 }
 
 func TestRPMInstallsFromUserDataUpgradesAndErases(t *testing.T) {

@@ -12,6 +12,9 @@ import (
 	"mesh.internal/onboarding/terminal"
 )
 
+// installedDocs is where the package puts the pages that the commands point to.
+const installedDocs = "/usr/share/onboarding-agent/"
+
 func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Name the first broken step, and its remedy", Example: "  sudo onboarding-agent doctor --bundle support.tar.gz", Args: cobra.NoArgs,
@@ -21,7 +24,11 @@ func newDoctorCommand() *cobra.Command {
 	cmd.RunE = withOptions(func(cmd *cobra.Command, options agent.Options) error {
 		report := doctor.Examine(cmd.Context(), options)
 		if !*asJSON {
-			terminal.NewScreen(cmd.OutOrStdout()).Diagnosis(report.Shared())
+			shown := report.Shared()
+			if shown.Docs != "" {
+				shown.Docs = installedDocs + shown.Docs
+			}
+			terminal.NewScreen(cmd.OutOrStdout()).Diagnosis(shown)
 		} else if err := terminal.PrintJSON(cmd.OutOrStdout(), report); err != nil {
 			return err
 		}

@@ -105,5 +105,5 @@ func printFindings(s terminal.Screen, report preflight.Report) {
 	}
 	show("Problem", report.Problems)
 	show("Warning", report.Warnings)
-	s.Field("Docs", preflight.Docs)
+	s.Field("Docs", installedDocs+preflight.Docs)
 }
