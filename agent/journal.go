@@ -49,6 +49,7 @@ func (j *journal) note(log *slog.Logger, now control.Status) {
 	if now.Link.Connected && !j.last.Link.Connected {
 		log.Info("linked to the plane", "host", now.Host, "group", now.Group, "replica", now.Link.Replica)
 	}
+	j.noteDetails(log, now)
 	if now.Verdict != j.last.Verdict {
 		cause, _ := now.Checks.Cause()
 		if cause.State != check.Broken || cause.Message != now.Verdict {
@@ -73,6 +74,19 @@ func (j *journal) note(log *slog.Logger, now control.Status) {
 		}
 	}
 	j.last = now
+}
+
+// noteDetails logs each step of the host, for --log-level=debug.
+func (j *journal) noteDetails(log *slog.Logger, now control.Status) {
+	if now.Phase != j.last.Phase {
+		log.Debug("the phase has changed", "from", j.last.Phase, "to", now.Phase)
+	}
+	for _, result := range now.Checks {
+		unchanged := func(old check.Result) bool { return old.Name == result.Name && old.State == result.State }
+		if !slices.ContainsFunc(j.last.Checks, unchanged) {
+			log.Debug("a check has changed", "check", result.Name, "state", result.State, "detail", result.Message)
+		}
+	}
 }
 
 func (j *journal) isNews(fault string) bool {
