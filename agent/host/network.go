@@ -65,7 +65,8 @@ func (m *member) keepNetwork() {
 	}
 	settings, dir, elsewhere := m.stored.Settings, relay.Dir(m.dir), m.unitsElsewhere()
 	m.tasks.Keep(networkTask, "", func(ctx context.Context, post task.Post) {
-		for made := uint64(0); ctx.Err() == nil; backoff.Sleep(ctx, networkInterval) {
+		var made uint64
+		for range backoff.Every(ctx, networkInterval) {
 			if made != 0 && made == netns.Of(name).ID() {
 				continue
 			}

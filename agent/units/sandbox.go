@@ -41,8 +41,10 @@ func WidenSandbox(ctx context.Context) error {
 	}
 	return systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		// A restart would fail the `systemctl reload` that has brought the first workload.
-		for property[string](ctx, conn, systemd.AgentUnit, "Unit", "ActiveState") != "active" && backoff.Sleep(ctx, 50*time.Millisecond) {
-			continue
+		for range backoff.Every(ctx, 50*time.Millisecond) {
+			if property[string](ctx, conn, systemd.AgentUnit, "Unit", "ActiveState") == "active" {
+				break
+			}
 		}
 		if err := cmp.Or(ctx.Err(), os.WriteFile(restartedFile, nil, 0o600)); err != nil {
 			return err

@@ -11,7 +11,7 @@ import (
 	"mesh.internal/onboarding/plane/routes"
 )
 
-// maxRoutedPorts leaves room for a group's own lists in the 1,024 settings that an agent captures by.
+// maxRoutedPorts is well below the 1,024 that an agent keeps, since it also remembers the ports of earlier routes.
 const maxRoutedPorts = 256
 
 func declaredPorts(ports map[string]uint32) []uint32 {

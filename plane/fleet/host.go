@@ -214,7 +214,9 @@ func (h Host) Verdict() string {
 func (h Host) Cause() string {
 	switch {
 	case h.CordonQueued:
-		return "CordonQueued"
+		// CordonQueued means that the host waits for its turn in a cordon of several hosts.
+		reason := "CordonQueued"
+		return reason
 	case h.Healthy && h.RejectedConfig != "":
 		return registration.ConditionConfigRejected
 	case h.Healthy:

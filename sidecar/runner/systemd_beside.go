@@ -76,7 +76,11 @@ func (u Unit) HoldSidecars(ctx context.Context) error {
 	}
 	sidecars := inThisUnit(u.sidecarOfUnit)
 	pids, err := sidecars.all()
-	for seen := time.Now(); err == nil && len(pids) > 0 && ctx.Err() == nil; backoff.Sleep(ctx, 2*unitPoll) {
+	seen := time.Now()
+	for range backoff.Every(ctx, 2*unitPoll) {
+		if err != nil || len(pids) == 0 || ctx.Err() != nil {
+			break
+		}
 		pids = slices.DeleteFunc(pids, func(pid int) bool {
 			gone := !sidecars.is(pid)
 			if gone {
