@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	onboardingv1 "mesh.internal/onboarding/api/onboarding/v1"
@@ -163,5 +164,36 @@ func TestManyNewTasksStayWithinECSsQuota(t *testing.T) {
 		if calls, throttled := w.Calls(cloudmock.ECS), w.Throttled(cloudmock.ECS); calls != tasks+1 || throttled > 0 {
 			t.Errorf("ECS had %d calls, and throttled %d", calls, throttled)
 		}
+	})
+}
+
+func TestEnrolledTaskDoesNotWaitBehindStrangersForSTS(t *testing.T) {
+	inWorld(t, "", func(t *testing.T, w *world) {
+		own, strangers := w.taskProof(cloudmock.Task{}), w.taskProof(cloudmock.Task{})
+		answer := make(chan struct{})
+		w.Inject(cloudmock.STS, func(_ http.ResponseWriter, r *http.Request) bool {
+			if strings.Contains(r.Header.Get("Authorization"), strangers.GetEcs().GetCaller().GetSignature()) {
+				select {
+				case <-answer:
+				case <-r.Context().Done():
+				}
+			}
+			return false
+		})
+		const crowd = 50
+		var joins sync.WaitGroup
+		for range crowd {
+			joins.Go(func() { _, _ = w.Verify(t.Context(), planeName, digest(), strangers) })
+		}
+		synctest.Wait()
+		if calls := w.Calls(cloudmock.STS); calls == 0 || calls >= crowd {
+			t.Errorf("the strangers' queue is not full: STS has %d calls", calls)
+		}
+		start := time.Now()
+		if _, err := w.VerifyEnrolled(t.Context(), planeName, digest(), own); err != nil || time.Since(start) > 0 {
+			t.Errorf("the task waited for %s, and got %v", time.Since(start), err)
+		}
+		close(answer)
+		joins.Wait()
 	})
 }
