@@ -50,7 +50,8 @@ func newAzure(config Config) (*azureMetadata, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &azureMetadata{transport: transport, limiter: rate.NewLimiter(azureRate, azureBurst), approves: config.ApproveEvents, needsPublic: config.NeedsPublicAddress}, nil
+	return &azureMetadata{transport: transport, limiter: rate.NewLimiter(azureRate, azureBurst),
+		approves: config.ApproveEvents, needsPublic: config.NeedsPublicAddress}, nil
 }
 
 // fetch makes one request, which is a POST if there is something to send. The status is zero if there was no reply.
@@ -91,7 +92,8 @@ func azureGet[T any](ctx context.Context, a *azureMetadata, item string, timeout
 				return reply, nil
 			}
 		}
-		transient := status == http.StatusNotFound || status == http.StatusGone || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
+		transient := status == http.StatusNotFound || status == http.StatusGone ||
+			status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
 		delay := backoff.Delay(retries, time.Second, metadataBudget)
 		if !transient || delay >= metadataBudget/2 || !backoff.Sleep(ctx, delay) {
 			return reply, a.transport.failure("Azure", name, err)

@@ -144,7 +144,8 @@ func (e *ecsMetadata) describe(ctx context.Context) (Host, error) {
 	for _, container := range task.Containers {
 		for _, network := range container.Networks {
 			if network.NetworkMode != "awsvpc" {
-				return Host{}, fmt.Errorf("this ECS task's network mode is %.20q, in which it has no address of its own; set networkMode to awsvpc in its task definition", network.NetworkMode)
+				return Host{}, fmt.Errorf("this ECS task's network mode is %.20q, in which it has no address of its own; set networkMode to awsvpc in its task definition",
+					network.NetworkMode)
 			}
 			for _, text := range slices.Concat(network.IPv4Addresses, network.IPv6Addresses) {
 				err = cmp.Or(err, host.addAddress(text, onboardingv1.Address_TYPE_VPC))

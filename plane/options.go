@@ -105,7 +105,8 @@ func (o Options) Validate() error {
 		return fmt.Errorf("--mesh-token-ttl is %s; Kubernetes grants no less than %s", o.MeshTokenTTL, minTokenTTL)
 	case o.CloudRecheck <= 0:
 		return fmt.Errorf("--cloud-recheck is %s; give a time above 0", o.CloudRecheck)
-	case min(o.Boot.PropagationDelay, o.Timing.Grace, o.Timing.BrakeLimit, o.Retention.AttestedHosts, o.Retention.TokenHosts, o.Retention.EphemeralHosts, o.Retention.Tokens) < 0:
+	case min(o.Boot.PropagationDelay, o.Timing.Grace, o.Timing.BrakeLimit, o.Retention.AttestedHosts,
+		o.Retention.TokenHosts, o.Retention.EphemeralHosts, o.Retention.Tokens) < 0:
 		return errors.New("a duration is negative; give 0 or more")
 	}
 	return nil

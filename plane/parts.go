@@ -72,7 +72,8 @@ func newParts(ctx context.Context, mgr manager.Manager, options Options, log *sl
 		cluster: kube.Cluster{Client: mgr.GetClient(), Live: live},
 		metrics: metrics.New(ctrlmetrics.Registry),
 		self:    replica.New(leases, options.Namespace, options.Replica, options.Timing.Lease(), log),
-		source:  boot.NewSource(boot.Cluster{Reader: mgr.GetClient(), Live: live, Runs: hosts.RunsRevision(mgr.GetClient())}, options.IstioNamespace, options.Boot),
+		source: boot.NewSource(boot.Cluster{Reader: mgr.GetClient(), Live: live, Runs: hosts.RunsRevision(mgr.GetClient())},
+			options.IstioNamespace, options.Boot),
 	}
 	if p.attestor, err = attest.New(ctx, options.Identity); err != nil {
 		return nil, err

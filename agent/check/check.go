@@ -37,7 +37,8 @@ const (
 
 // Names returns the steps in the order in which they depend on each other.
 func Names() []Name {
-	return []Name{Config, Host, Clock, DNS, Proxy, TCP, TLS, Identity, Admission, Network, BootConfig, SidecarBinary, Sidecar, Istiod, Certificate, Capture, Probe, EntryHealth}
+	return []Name{Config, Host, Clock, DNS, Proxy, TCP, TLS, Identity, Admission, Network,
+		BootConfig, SidecarBinary, Sidecar, Istiod, Certificate, Capture, Probe, EntryHealth}
 }
 
 // Docs is where the manual explains a step.

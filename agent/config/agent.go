@@ -217,14 +217,16 @@ func parseAgent(origin, text string) (Agent, error) {
 	a.Host.complete(d)
 	a.Sidecar.check(d)
 	for i, name := range a.Capture.ExcludeInterfaces {
-		d.require(interfaceName.MatchString(name), index("capture.excludeInterfaces", i), quote(name)+" is not an interface name; write one name in each item, such as docker0")
+		d.require(interfaceName.MatchString(name), index("capture.excludeInterfaces", i),
+			quote(name)+" is not an interface name; write one name in each item, such as docker0")
 	}
 	d.requireItems("capture.excludeUsers", a.Capture.ExcludeUsers)
 	d.requireItems("capture.includeUsers", a.Capture.IncludeUsers)
 	d.requireItems("capture.adminUsers", a.Capture.AdminUsers)
 	d.requireAbsolute("dns.hostsFile", a.DNS.HostsFile)
 	for i, domain := range a.DNS.ExtraDomains {
-		d.require(dnsName.MatchString(domain), index("dns.extraDomains", i), quote(domain)+" is not a domain; write one in lower case with no wildcard, such as mesh.example.com")
+		d.require(dnsName.MatchString(domain), index("dns.extraDomains", i),
+			quote(domain)+" is not a domain; write one in lower case with no wildcard, such as mesh.example.com")
 	}
 	a.Entry.check(d)
 	minimum := a.Updates.MinimumVersion
@@ -235,7 +237,8 @@ func parseAgent(origin, text string) (Agent, error) {
 func (e Entry) check(d *document) {
 	name := e.DNSName
 	_, notIP := netip.ParseAddr(name)
-	d.require(name == "" || notIP != nil && len(name) <= 253 && dnsName.MatchString(name), "entry.dnsName", quote(name)+" is not a DNS name; write one in lower case, such as db-1.vms.example.com")
+	d.require(name == "" || notIP != nil && len(name) <= 253 && dnsName.MatchString(name),
+		"entry.dnsName", quote(name)+" is not a DNS name; write one in lower case, such as db-1.vms.example.com")
 }
 
 func (s Sidecar) check(d *document) {
@@ -251,7 +254,8 @@ func (s Sidecar) check(d *document) {
 		d.require(d.lines["sidecar.swapPort"] == 0 || !slices.Contains(s.SwapPorts(), port), "sidecar.swapPort",
 			fmt.Sprintf("it is the first of six ports, and the sidecar uses %d for something else; choose six others", port))
 	}
-	d.require(!s.ShareCertificate || s.ApplicationGroup != "", "sidecar.shareCertificate", "nobody could read the certificate; set sidecar.applicationGroup to the application's Unix group")
+	d.require(!s.ShareCertificate || s.ApplicationGroup != "",
+		"sidecar.shareCertificate", "nobody could read the certificate; set sidecar.applicationGroup to the application's Unix group")
 	d.requireAbsolute("sidecar.installRoot", s.InstallRoot)
 }
 

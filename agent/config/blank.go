@@ -42,7 +42,8 @@ func blanksIn[T any](in input, kind string, target *T) []string {
 		for _, b := range d.blanks {
 			// A second line may have given it a value.
 			if set := d.lines[b.path]; (set == 0 || set == b.line) && len(warnings) < maxBlanks {
-				warnings = append(warnings, fmt.Sprintf("%s: line %d: %s has no value, so it is %s; give it one, or remove it", origin, b.line, b.path, b.effect))
+				warnings = append(warnings, fmt.Sprintf("%s: line %d: %s has no value, so it is %s; give it one, or remove it",
+					origin, b.line, b.path, b.effect))
 			}
 		}
 		return warnings, nil

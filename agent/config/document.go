@@ -33,7 +33,8 @@ func decodeDocument[T any](origin, text, kind string, target *T) *document {
 		return d
 	}
 	if n := count(root); n > maxNodes {
-		d.err = fmt.Errorf("cannot read %s: it holds %d keys and values, and the limit is %d; shorten it, or check that it is the right file", origin, n, maxNodes)
+		d.err = fmt.Errorf("cannot read %s: it holds %d keys and values, and the limit is %d; shorten it, or check that it is the right file",
+			origin, n, maxNodes)
 		return d
 	}
 	if budget := maxNodes; !fits(root, &budget) {
@@ -64,7 +65,8 @@ func (d *document) parse(text string) *yaml.Node {
 		case errors.Is(err, io.EOF):
 			return root
 		case err != nil:
-			d.err = fmt.Errorf("cannot read %s: %s; %s", d.origin, strings.TrimPrefix(err.Error(), "yaml: "), cmp.Or(yamlslip.Find(text), "check the indentation, quotes and brackets there"))
+			d.err = fmt.Errorf("cannot read %s: %s; %s", d.origin, strings.TrimPrefix(err.Error(), "yaml: "),
+				cmp.Or(yamlslip.Find(text), "check the indentation, quotes and brackets there"))
 			return nil
 		case len(node.Content) == 0 || isNull(node.Content[0]):
 		case root != nil:
@@ -107,7 +109,8 @@ func fits(node *yaml.Node, budget *int) bool {
 func (d *document) expect(root *yaml.Node, key, want string) {
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if value := resolve(root.Content[i+1]); camelCase(root.Content[i].Value) == key && value.Value != want {
-			d.failAt(root.Content[i].Line, key, fmt.Sprintf("%s does not belong here; set it to %s, or check that this is the right file", quote(value.Value), want))
+			d.failAt(root.Content[i].Line, key,
+				fmt.Sprintf("%s does not belong here; set it to %s, or check that this is the right file", quote(value.Value), want))
 		}
 	}
 }

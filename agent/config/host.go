@@ -133,7 +133,8 @@ func (h *Host) complete(d *document) {
 	}
 	d.atMostOne("host", "auto", "aws", "gcp", "azure", "custom", "none")
 	d.require(locality.MatchString(h.Locality), "host.locality", quote(h.Locality)+" is not a locality; write region, region/zone or region/zone/subzone")
-	d.require(slices.Contains([]Notices{"", NoticesDrain, NoticesApprove, NoticesIgnore}, h.Notices), "host.notices", quote(string(h.Notices))+" is not drain, approve or ignore")
+	d.require(slices.Contains([]Notices{"", NoticesDrain, NoticesApprove, NoticesIgnore}, h.Notices),
+		"host.notices", quote(string(h.Notices))+" is not drain, approve or ignore")
 	switch {
 	case h.AWS != nil:
 		d.require(!h.AWS.WarmPool || h.Notices != NoticesIgnore, "host.aws.warmPool", "it needs the notices that host.notices ignores; remove one of the two")
@@ -157,7 +158,8 @@ func (d *document) requireURL(path, value string) {
 
 func (c *Custom) complete(d *document) {
 	const credentials, hostInfo = "host.custom.credential", "host.custom.hostinfo" //nolint:gosec // Paths of fields.
-	d.require(len(c.Credentials) > 0 || c.HostInfo != HostInfo{}, credentials, "it is missing; list a plugin or a file, or use `host: {none: {}}` to join by token")
+	d.require(len(c.Credentials) > 0 || c.HostInfo != HostInfo{}, credentials,
+		"it is missing; list a plugin or a file, or use `host: {none: {}}` to join by token")
 	for i, credential := range c.Credentials {
 		at := index(credentials, i)
 		d.atMostOne(at, "plugin", "file")

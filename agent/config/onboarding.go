@@ -122,7 +122,8 @@ func checkLabels(d *document, path string, labels map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		at, value := entry(path, key), labels[key]
 		d.require(isLabelKey(key), at, "this is not a label key; use up to 63 letters, digits, '-', '_' and '.', after an optional prefix such as example.com/")
-		d.require(value == "" || isLabelValue(value), at, quote(value)+" is not a label value; use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end")
+		d.require(value == "" || isLabelValue(value), at,
+			quote(value)+" is not a label value; use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end")
 	}
 }
 

@@ -77,11 +77,13 @@ func parseWorkload(origin, text string) (WorkloadConfig, error) {
 // check also completes the names of the units.
 func (w *WorkloadConfig) check(d *document) {
 	w.Group.check(d)
-	d.require(len(w.Units) > 0 && len(w.Units) <= maxUnits, "units", fmt.Sprintf("a workload has 1 to %d systemd services; list them, as in [ledger.service]", maxUnits))
+	d.require(len(w.Units) > 0 && len(w.Units) <= maxUnits,
+		"units", fmt.Sprintf("a workload has 1 to %d systemd services; list them, as in [ledger.service]", maxUnits))
 	for i, given := range w.Units {
 		unit := ServiceUnit(given)
 		w.Units[i] = unit
-		d.require(len(unit) <= 200 && unitName.MatchString(unit), index("units", i), quote(given)+" is not the name of a systemd service; write one such as ledger.service")
+		d.require(len(unit) <= 200 && unitName.MatchString(unit), index("units", i),
+			quote(given)+" is not the name of a systemd service; write one such as ledger.service")
 		d.require(!hostUnit.MatchString(unit), index("units", i), quote(unit)+" belongs to the host, and must stay in its network; name the application's unit")
 		d.require(slices.Index(w.Units, unit) == i, index("units", i), quote(unit)+" is listed twice; keep one")
 	}
@@ -100,7 +102,8 @@ func (w *WorkloadConfig) check(d *document) {
 	}
 	checkLabels(d, "labels", w.Labels)
 	w.Entry.check(d)
-	d.require(!w.ShareCertificate || w.ApplicationGroup != "", "shareCertificate", "nobody could read the certificate; set applicationGroup to the application's Unix group")
+	d.require(!w.ShareCertificate || w.ApplicationGroup != "",
+		"shareCertificate", "nobody could read the certificate; set applicationGroup to the application's Unix group")
 }
 
 // IsOwnPort reports whether a port is in the range of Istio's and the agent's.
@@ -158,7 +161,8 @@ func (w WorkloadConfig) CheckBeside(other WorkloadConfig) error {
 		}
 	}
 	if w.ApplicationGroup != "" && w.ApplicationGroup == other.ApplicationGroup {
-		return fmt.Errorf("applicationGroup %.40q already belongs to another workload, and each could read the other's key; give this one a Unix group of its own", w.ApplicationGroup)
+		return fmt.Errorf("applicationGroup %.40q already belongs to another workload, and each could read the other's key; give this one a Unix group of its own",
+			w.ApplicationGroup)
 	}
 	theirs := slices.Collect(maps.Values(other.HostPorts))
 	for _, port := range slices.Sorted(maps.Values(w.HostPorts)) {

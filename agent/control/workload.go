@@ -73,7 +73,8 @@ func Worst(workloads []Status) *Status {
 func Sum(workloads []Status, warnings []string) Status {
 	shown := Worst(workloads)
 	sum := Status{
-		Verdict: shown.Verdict, Fix: shown.Fix, Check: shown.Check, Checks: shown.Checks, Link: shown.Link, Phase: shown.Phase, AgentVersion: shown.AgentVersion,
+		Verdict: shown.Verdict, Fix: shown.Fix, Check: shown.Check, Checks: shown.Checks,
+		Link: shown.Link, Phase: shown.Phase, AgentVersion: shown.AgentVersion,
 		Serving: shown.Serving, SidecarReady: true, OutOfRotation: true, Cordons: slices.Clone(shown.Cordons), Warnings: append([]string{}, warnings...),
 		Sidecar: Sidecar{MeshRoots: []string{}}, Workloads: workloads,
 	}
@@ -81,7 +82,8 @@ func Sum(workloads []Status, warnings []string) Status {
 		sum.Verdict = "workload " + shown.Workload.Name + ": " + shown.Verdict
 	}
 	for _, each := range workloads {
-		sum.SidecarReady, sum.OutOfRotation, sum.Address = sum.SidecarReady && each.SidecarReady, sum.OutOfRotation && each.OutOfRotation, cmp.Or(sum.Address, each.Address)
+		sum.SidecarReady, sum.OutOfRotation, sum.Address = sum.SidecarReady && each.SidecarReady,
+			sum.OutOfRotation && each.OutOfRotation, cmp.Or(sum.Address, each.Address)
 		sum.Cordons = slices.DeleteFunc(sum.Cordons, func(holder string) bool { return !slices.Contains(each.Cordons, holder) })
 		for _, warning := range each.Warnings {
 			sum.Warnings = append(sum.Warnings, "workload "+each.Workload.Name+": "+warning)

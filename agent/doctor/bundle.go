@@ -46,7 +46,8 @@ func (r Report) WriteBundle(ctx context.Context, out io.Writer) error {
 	for _, file := range []struct {
 		name string
 		data []byte
-	}{{"doctor.json", report}, {"status.json", status}, {"config.yaml", settings}, {"system.txt", append(kernel, release...)}, {"journal.txt", journal}, {"envoy-config.json", r.configDump(ctx)}} {
+	}{{"doctor.json", report}, {"status.json", status}, {"config.yaml", settings},
+		{"system.txt", append(kernel, release...)}, {"journal.txt", journal}, {"envoy-config.json", r.configDump(ctx)}} {
 		file.data = redact.New(r.setup.Settings.Agent.Secrets()...).Bytes(file.data)
 		err := archive.WriteHeader(&tar.Header{Name: "onboarding-support/" + file.name, Mode: 0o600, Size: int64(len(file.data)), ModTime: time.Now()})
 		if err == nil {

@@ -16,7 +16,8 @@ func (h *Host) openIdentity() error {
 	}
 	settings := identityConfig(h.setup.Settings.Agent)
 	settings.Dial, settings.PluginAccount, settings.Log = capture.Dialer().DialContext, plugins.Credential(), h.options.Log
-	settings.NeedsPublicAddress = h.setup.Settings.Onboarding.Settings.ConnectedOver.AddressType() == onboardingv1.Address_TYPE_INTERNET && !h.options.Address.IsValid()
+	settings.NeedsPublicAddress = h.setup.Settings.Onboarding.Settings.ConnectedOver.AddressType() == onboardingv1.Address_TYPE_INTERNET &&
+		!h.options.Address.IsValid()
 	if h.machine.source, err = identity.New(settings); err == nil && h.identity.Key == nil {
 		h.identity = state.NewIdentity()
 	}

@@ -123,7 +123,8 @@ func (m *member) decide() {
 	m.workload.Decide(workload.Host{
 		Exit: m.exitReason(), Leaving: m.leaving() || m.exit.left, InService: machine.inService, DiskProblem: diskProblem, LostAddresses: machine.lost,
 		AwaitsSignal: m.awaitsSignal(), KilledAt: m.host.killedAt(),
-		JoinedDefaults: cmp.Or(m.enrollment, &state.Enrollment{}).Defaults, Local: m.local(), Binaries: m.binaries, Link: m.link.forWorkload(), Network: m.networkFacts(),
+		JoinedDefaults: cmp.Or(m.enrollment, &state.Enrollment{}).Defaults, Local: m.local(),
+		Binaries: m.binaries, Link: m.link.forWorkload(), Network: m.networkFacts(),
 	})
 	m.planNames()
 	m.save()

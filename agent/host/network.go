@@ -192,7 +192,8 @@ func (m *member) removeNetwork() (done bool, err error) {
 		}
 		for _, unit := range states {
 			if unit.Inside() {
-				log.Warn("a unit has no network until it is restarted, since its workload has left", "unit", unit.Name, "fix", "run `systemctl restart "+unit.Name+"`")
+				log.Warn("a unit has no network until it is restarted, since its workload has left",
+					"unit", unit.Name, "fix", "run `systemctl restart "+unit.Name+"`")
 			}
 		}
 		post(func() { n.removed = &err })

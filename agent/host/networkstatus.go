@@ -59,7 +59,8 @@ func (m *member) networkProblem() string {
 	case ofUnits != "" || n.forwarding.Problem != "":
 		return cmp.Or(ofUnits, n.forwarding.Problem)
 	case n.blocked:
-		return cmp.Or(m.host.routing.status.Problem, "the host's firewall drops forwarded traffic, so the workload can neither be called nor call; "+firewallFix)
+		return cmp.Or(m.host.routing.status.Problem,
+			"the host's firewall drops forwarded traffic, so the workload can neither be called nor call; "+firewallFix)
 	}
 	return ""
 }

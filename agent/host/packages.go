@@ -115,7 +115,8 @@ func (s packageSource) get(ctx context.Context, pkg *onboardingv1.Package) (vers
 	installed, err := versions.Installed(ctx, s.installRoot)
 	switch {
 	case pkg == nil && errors.Is(err, versions.ErrNotInstalled):
-		return installed, fmt.Errorf("the plane offers no sidecar, and %w; give the plane a source of sidecars, or install that package", versions.ErrNotInstalled)
+		return installed, fmt.Errorf("the plane offers no sidecar, and %w; give the plane a source of sidecars, or install that package",
+			versions.ErrNotInstalled)
 	case pkg == nil, err == nil && installed.Version == pkg.GetVersion():
 		return installed, err
 	case s.client == nil:

@@ -163,7 +163,8 @@ func (s *Setup) checkBeside(settings config.WorkloadConfig, others []*Setup) err
 		case theirs.Group == own.Group:
 			return fmt.Errorf("another workload is in group %s already; give each a group of its own, or list both units in one workload", own.Group)
 		case theirs.Endpoint.Host != "" && theirs.Endpoint.Address() != own.Endpoint.Address():
-			return fmt.Errorf("the workload would join the plane at %s, and the host's others use %s; a host has one plane, so use a token of that one", own.Endpoint.Address(), theirs.Endpoint.Address())
+			return fmt.Errorf("the workload would join the plane at %s, and the host's others use %s; a host has one plane, so use a token of that one",
+				own.Endpoint.Address(), theirs.Endpoint.Address())
 		}
 		if err := settings.CheckBeside(other.settings()); err != nil {
 			return err

@@ -130,7 +130,8 @@ func chooseOffer(offers []*onboardingv1.AgentOffer, rejected string) (chosen int
 	chosen = -1
 	for i, offer := range offers {
 		if offer.GetChange() != "" && best.GetChange() != "" && offer.GetVersion() != best.GetVersion() {
-			return -1, fmt.Sprintf("the host's workloads share one agent, and their groups' rollouts name both %.64s and %.64s; give them one version", best.GetVersion(), offer.GetVersion())
+			return -1, fmt.Sprintf("the host's workloads share one agent, and their groups' rollouts name both %.64s and %.64s; give them one version",
+				best.GetVersion(), offer.GetVersion())
 		}
 		if rank(offer) > rank(best) {
 			chosen, best = i, offer

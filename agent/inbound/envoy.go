@@ -50,7 +50,8 @@ func (p Path) sidecarResource(ports []uint16) string {
 	env := p.Sidecar.GetEnvironment()
 	var ingress []string
 	for _, port := range ports[:min(len(ports), shownPorts)] {
-		ingress = append(ingress, fmt.Sprintf(`{port: {number: %d, protocol: %s}, defaultEndpoint: "127.0.0.1:%[1]d"}`, port, protocol(env["ISTIO_META_POD_PORTS"], port)))
+		ingress = append(ingress, fmt.Sprintf(`{port: {number: %d, protocol: %s}, defaultEndpoint: "127.0.0.1:%[1]d"}`,
+			port, protocol(env["ISTIO_META_POD_PORTS"], port)))
 	}
 	var labels map[string]string
 	_ = json.Unmarshal([]byte(env["ISTIO_METAJSON_LABELS"]), &labels)

@@ -79,7 +79,9 @@ func NextForwards(held []state.Forward, f ForwardFacts) (next Forwarding) {
 		}
 		granted = append(granted, state.Forward{Forward: forward})
 		if slices.Contains(f.Host, forward.HostPort) {
-			next.Warnings = append(next.Warnings, fmt.Sprintf("a program outside the workload listens on port %d of the host, and gets none of its requests; give one of the two another port", forward.HostPort))
+			next.Warnings = append(next.Warnings,
+				fmt.Sprintf("a program outside the workload listens on port %d of the host, and gets none of its requests; give one of the two another port",
+					forward.HostPort))
 		}
 		return ""
 	}

@@ -32,7 +32,8 @@ func (m *Machine) health(f Facts) *onboardingv1.Health {
 	}
 	health := m.Fitness(f)
 	undecided := health.GetReason() == onboardingv1.HealthStarting && (f.Run.Readiness == nil || f.Run.Ready()) ||
-		health.GetReason() == onboardingv1.HealthInstalling || health.GetReason() == onboardingv1.HealthAwaitingProbe && (f.Run.Probe == nil || f.Run.Inbound.Pending)
+		health.GetReason() == onboardingv1.HealthInstalling ||
+		health.GetReason() == onboardingv1.HealthAwaitingProbe && (f.Run.Probe == nil || f.Run.Inbound.Pending)
 	if m.adopted && undecided {
 		return nil
 	}

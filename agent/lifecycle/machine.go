@@ -96,7 +96,8 @@ func New(stored state.Sidecars, slots []uint8, now time.Time) *Machine {
 		stored = alone(stored)
 	}
 	running := slices.Contains(slots, stored.Active.Slot()) || stored.Active == nil && len(slots) > 0
-	m := &Machine{Phase: Waiting, Sidecars: stored, Start: running, entered: now, started: now, adopted: running, hasCallers: running, unknown: running && stored.Active == nil}
+	m := &Machine{Phase: Waiting, Sidecars: stored, Start: running, entered: now, started: now,
+		adopted: running, hasCallers: running, unknown: running && stored.Active == nil}
 	m.swap.adopted = stored.Swap != nil && slices.Contains(slots, stored.Next().Slot())
 	m.swap.began, m.strays = now, slices.DeleteFunc(slices.Clone(slots), m.inUse)
 	if stored.Active != nil {

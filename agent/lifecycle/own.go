@@ -75,7 +75,8 @@ func differs(from, to *state.Deployment) bool {
 }
 
 func moved(from, to *state.Deployment) bool {
-	return from.Sidecar().GetName() != to.Sidecar().GetName() || from.Sidecar().GetAddress() != to.Sidecar().GetAddress() || from.Local.Address != to.Local.Address
+	return from.Sidecar().GetName() != to.Sidecar().GetName() ||
+		from.Sidecar().GetAddress() != to.Sidecar().GetAddress() || from.Local.Address != to.Local.Address
 }
 
 // wantedTurn names the change of its own for which the host needs a turn, from when it asks until the change has passed its trial.

@@ -116,7 +116,8 @@ func (m *Machine) undo() *state.Sidecars {
 	previous.Config.BootConfig = proto.CloneOf(previous.Config.BootConfig)
 	previous.Config.MeshRoots, previous.Config.RevocationList = failed.Config.GetMeshRoots(), failed.Config.GetRevocationList()
 	// The host may have moved during the trial.
-	previous.Config.Sidecar.Name, previous.Config.Sidecar.Address, previous.Local.Address = failed.Sidecar().GetName(), failed.Sidecar().GetAddress(), failed.Local.Address
+	previous.Config.Sidecar.Name, previous.Config.Sidecar.Address, previous.Local.Address = failed.Sidecar().GetName(),
+		failed.Sidecar().GetAddress(), failed.Local.Address
 	switch {
 	case m.Sidecars.Trial.OwnChange != "":
 		return &state.Sidecars{Active: &previous, Rejected: m.Sidecars.Rejected, Problem: m.Sidecars.Problem}

@@ -45,15 +45,17 @@ func (r Route) Dial(ctx context.Context) (net.Conn, error) {
 	switch {
 	case err != nil || proxy != nil && proxy.Scheme != "http" && proxy.Scheme != "https":
 		// The value may hold a password.
-		return nil, &Failure{Reason: Unreachable, Check: check.Proxy, Message: "HTTPS_PROXY is not an http:// or https:// URL", Fix: "correct it, or add the plane to NO_PROXY"}
+		return nil, &Failure{Reason: Unreachable, Check: check.Proxy,
+			Message: "HTTPS_PROXY is not an http:// or https:// URL", Fix: "correct it, or add the plane to NO_PROXY"}
 	case proxy == nil:
 		return r.Dialer.DialContext(ctx, "tcp", r.Endpoint.Address())
 	}
 	conn, err := r.dialThrough(ctx, proxy)
 	if err != nil {
 		return nil, &Failure{
-			Reason: Unreachable, Check: check.Proxy, Message: fmt.Sprintf("cannot reach the plane at %s through proxy %s: %v", r.Endpoint.Address(), proxy.Host, err),
-			Fix: "have the proxy allow CONNECT to the plane's port, or add the plane to NO_PROXY; the agent keeps retrying",
+			Reason: Unreachable, Check: check.Proxy,
+			Message: fmt.Sprintf("cannot reach the plane at %s through proxy %s: %v", r.Endpoint.Address(), proxy.Host, err),
+			Fix:     "have the proxy allow CONNECT to the plane's port, or add the plane to NO_PROXY; the agent keeps retrying",
 		}
 	}
 	return conn, nil

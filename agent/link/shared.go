@@ -58,7 +58,8 @@ func (s *sharedConn) suits(c *Client) bool {
 	secured, isTLS := s.conn.(*tls.Conn)
 	security := c.route.Endpoint.Security.TLS
 	return s.address == c.route.Endpoint.Address() &&
-		(security == nil || security.InsecureSkipVerify || isTLS && c.trust.Load().verify(secured.ConnectionState().PeerCertificates, c.route.Name(), time.Now()) == nil)
+		(security == nil || security.InsecureSkipVerify ||
+			isTLS && c.trust.Load().verify(secured.ConnectionState().PeerCertificates, c.route.Name(), time.Now()) == nil)
 }
 
 func (s *sharedConn) add(link context.Context) bool {

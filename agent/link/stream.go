@@ -59,7 +59,8 @@ func (s *stream) greet(ctx context.Context) (*onboardingv1.Challenge, error) {
 		return nil, errors.New("it sent no challenge")
 	}
 	if s.host.Workload != "" && !message.GetChallenge().GetTakesWorkloads() {
-		return nil, &Failure{Reason: "PROTOCOL_VERSION", Check: check.Admission, Message: "the plane is too old for a host with several workloads", Fix: "upgrade it; the agent keeps retrying"}
+		return nil, &Failure{Reason: "PROTOCOL_VERSION", Check: check.Admission,
+			Message: "the plane is too old for a host with several workloads", Fix: "upgrade it; the agent keeps retrying"}
 	}
 	s.skew = time.Since(message.GetChallenge().GetTime().AsTime())
 	return message.GetChallenge(), nil
@@ -78,7 +79,8 @@ func (s *stream) open(ctx context.Context) error {
 	proof, digest := s.answer(challenge)
 	if proof.Evidence, err = s.evidence(ctx, s.route.Name(), digest, s.refusals); err != nil {
 		cause, fix, _ := strings.Cut(err.Error(), "; ")
-		return &Failure{Reason: NoProof, Check: check.Identity, Message: cause, Fix: cmp.Or(fix, "check `host` in the agent's configuration, or give the host a join token")}
+		return &Failure{Reason: NoProof, Check: check.Identity, Message: cause,
+			Fix: cmp.Or(fix, "check `host` in the agent's configuration, or give the host a join token")}
 	}
 	s.silence.Reset(joinTimeout)
 	if s.enrolled {

@@ -61,7 +61,8 @@ func (t Trust) verify(presented []*x509.Certificate, name string, now time.Time)
 	}
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		if early := invalid.Cert.NotBefore.Sub(now); early > 0 {
-			return &Failure{Reason: ClockSkew, Check: check.Clock, Fix: clockFix, Message: fmt.Sprintf("this host's clock is at least %s behind: by it, the plane's certificate is not valid yet", early.Round(time.Minute))}
+			return &Failure{Reason: ClockSkew, Check: check.Clock, Fix: clockFix,
+				Message: fmt.Sprintf("this host's clock is at least %s behind: by it, the plane's certificate is not valid yet", early.Round(time.Minute))}
 		}
 		return &Failure{Reason: ClockSkew, Check: check.Clock, Fix: "renew the plane's certificate if that has expired; otherwise " + clockFix,
 			Message: fmt.Sprintf("by this host's clock, the plane's certificate expired %s ago", now.Sub(invalid.Cert.NotAfter).Round(time.Minute))}

@@ -174,7 +174,8 @@ func (r *Report) judgeFirewall() {
 			"let in TCP port 15006, and port 15001 on loopback; limit callers with an AuthorizationPolicy")
 	}
 	if firewall.FlushedBy != "" {
-		r.warn(TopicFirewall, firewall.FlushedBy+" has `flush ruleset`, so each reload of nftables.service cuts captured connections", "have it flush only its own tables")
+		r.warn(TopicFirewall, firewall.FlushedBy+" has `flush ruleset`, so each reload of nftables.service cuts captured connections",
+			"have it flush only its own tables")
 	}
 }
 
@@ -183,7 +184,8 @@ func (r *Report) judgeConntrack() {
 	// A captured connection has an entry on each side of the sidecar.
 	needed, limit := max(c.Entries, c.Sockets)+c.Sockets, cmp.Or(c.Limit, usualConntrackLimit)
 	if needed > limit/2 {
-		r.warn(TopicConntrack, fmt.Sprintf("capture needs connection tracking, and today's load would take about %d of the table's %d entries; a full table drops new connections", needed, limit),
+		r.warn(TopicConntrack, fmt.Sprintf("capture needs connection tracking, and today's load would take about %d of the table's %d entries; a full table drops new connections",
+			needed, limit),
 			fmt.Sprintf("set the sysctl net.netfilter.nf_conntrack_max to %d or more", 4*needed))
 	}
 }

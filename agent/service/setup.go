@@ -111,7 +111,8 @@ func Disable(ctx context.Context) error { return systemctl(ctx, "disable", "--no
 // Unconfigure deletes the files that tie the host to a plane.
 func Unconfigure() error {
 	var errs []error
-	for _, path := range []string{config.DefaultJoinTokenFile, config.DefaultOnboardingFile, config.DefaultRootCertsFile, config.DefaultWorkloadsDir, proxyFile, installerFile} {
+	for _, path := range []string{config.DefaultJoinTokenFile, config.DefaultOnboardingFile,
+		config.DefaultRootCertsFile, config.DefaultWorkloadsDir, proxyFile, installerFile} {
 		errs = append(errs, os.RemoveAll(path))
 	}
 	return errors.Join(errs...)

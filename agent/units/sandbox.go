@@ -37,7 +37,8 @@ func WidenSandbox(ctx context.Context) error {
 		return errors.Join(err, os.RemoveAll(restartedFile))
 	}
 	if _, err := os.Stat(restartedFile); err == nil && !wrote {
-		return fmt.Errorf("the agent lacks CAP_SYS_ADMIN, which it needs to enter a workload's network namespace; see what overrides %s in `systemctl cat %s`, and restart the agent", sandboxFile, systemd.AgentUnit)
+		return fmt.Errorf("the agent lacks CAP_SYS_ADMIN, which it needs to enter a workload's network namespace; see what overrides %s in `systemctl cat %s`, and restart the agent",
+			sandboxFile, systemd.AgentUnit)
 	}
 	return systemd.Call(ctx, func(ctx context.Context, conn *dbus.Conn) error {
 		// A restart would fail the `systemctl reload` that has brought the first workload.

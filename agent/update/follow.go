@@ -97,7 +97,8 @@ func (f *following) step(ctx context.Context) (report *onboardingv1.AgentUpdate,
 		report.Staged = change
 	}
 	if permit := f.offer.GetPermit(); permit != nil && report.GetStaged() != "" {
-		f.ask(ctx, &state.UpdateRequest{Change: change, Version: f.offer.GetVersion(), ReadyTimeout: permit.GetReadyTimeout().AsDuration(), Soak: permit.GetSoak().AsDuration()})
+		f.ask(ctx, &state.UpdateRequest{Change: change, Version: f.offer.GetVersion(),
+			ReadyTimeout: permit.GetReadyTimeout().AsDuration(), Soak: permit.GetSoak().AsDuration()})
 		if f.askErr != nil {
 			report.Waiting = "cannot start the updater: " + f.askErr.Error()
 		}

@@ -93,7 +93,8 @@ func (w *Workload) checkSidecar(list check.List) {
 		case !run.Ready():
 			list.Set(check.Sidecar, pending, run.Readiness.Problem, logs)
 		case rejected != "":
-			list.Set(check.Sidecar, check.Broken, rejection+rejected, "correct the EnvoyFilter, Telemetry or other resource that it names; until then new policies may not apply")
+			list.Set(check.Sidecar, check.Broken, rejection+rejected,
+				"correct the EnvoyFilter, Telemetry or other resource that it names; until then new policies may not apply")
 		}
 	}
 	switch rules := w.capture.inForce; {
@@ -142,8 +143,10 @@ func (w *Workload) checkEntry(list check.List, serving bool) {
 // objects reports whether a verdict is the plane's own, and not an echo of the host's.
 func objects(standing *onboardingv1.Health) bool {
 	switch standing.GetReason() {
-	case "", onboardingv1.HealthServing, onboardingv1.HealthStarting, onboardingv1.HealthInstalling, onboardingv1.HealthAwaitingProbe, onboardingv1.HealthSwitching, onboardingv1.HealthLeaving, onboardingv1.HealthLeft,
-		onboardingv1.HealthInstallFailed, onboardingv1.HealthCaptureFailed, onboardingv1.HealthSidecarDown, onboardingv1.HealthSidecarNotReady, onboardingv1.HealthProbeFailed,
+	case "", onboardingv1.HealthServing, onboardingv1.HealthStarting, onboardingv1.HealthInstalling,
+		onboardingv1.HealthAwaitingProbe, onboardingv1.HealthSwitching, onboardingv1.HealthLeaving, onboardingv1.HealthLeft,
+		onboardingv1.HealthInstallFailed, onboardingv1.HealthCaptureFailed, onboardingv1.HealthSidecarDown,
+		onboardingv1.HealthSidecarNotReady, onboardingv1.HealthProbeFailed,
 		onboardingv1.HealthNoInboundListener, onboardingv1.HealthApplicationUnreachable, onboardingv1.HealthNetworkFailed:
 		return false
 	}

@@ -15,7 +15,8 @@ func (w *Workload) CapturesDNS() bool { return w.capturesDNS(w.Config()) }
 func (w *Workload) capturesDNS(config *onboardingv1.BootConfig) bool {
 	settings := w.options.Settings
 	address, _ := netip.ParseAddr(config.GetSidecar().GetAddress())
-	if !w.protective(config) || !config.GetDnsCapture() || !settings.DNS.Enabled || !address.Is4() || config.GetSidecar().GetMode() != onboardingv1.Mode_MODE_TRANSPARENT {
+	if !w.protective(config) || !config.GetDnsCapture() || !settings.DNS.Enabled ||
+		!address.Is4() || config.GetSidecar().GetMode() != onboardingv1.Mode_MODE_TRANSPARENT {
 		return false
 	}
 	return capture.ReachesSidecar(hostsfile.Allocated(), config.GetCapture(), settings.Capture.Rules())
@@ -25,5 +26,6 @@ func (w *Workload) capturesDNS(config *onboardingv1.BootConfig) bool {
 // makes up. That works only if the application finds those addresses in the hosts file.
 func (w *Workload) allocates(config *onboardingv1.BootConfig) bool {
 	dns := w.options.Settings.DNS
-	return !w.protective(config) || config.GetSidecar().GetMode() != onboardingv1.Mode_MODE_TRANSPARENT || dns.Enabled && len(dns.ExtraDomains) > 0 || w.capturesDNS(config)
+	return !w.protective(config) || config.GetSidecar().GetMode() != onboardingv1.Mode_MODE_TRANSPARENT ||
+		dns.Enabled && len(dns.ExtraDomains) > 0 || w.capturesDNS(config)
 }

@@ -75,7 +75,8 @@ func (w *Workload) keepNewProbe() {
 
 func (w *Workload) runProbe(name string, spec *onboardingv1.Probe, wasPassing bool, take func(probe.Verdict)) {
 	target := w.probeTarget(spec)
-	options := probe.Options{AllowExec: w.options.Settings.Probe.AllowExec, Target: target.At, Dialer: dialerFor(target), Network: w.network, WasPassing: wasPassing}
+	options := probe.Options{AllowExec: w.options.Settings.Probe.AllowExec, Target: target.At,
+		Dialer: dialerFor(target), Network: w.network, WasPassing: wasPassing}
 	w.tasks.Keep(name, fmt.Sprint(w.machine.Run, spec, target), func(ctx context.Context, post task.Post) {
 		report := func(verdict probe.Verdict) { post(func() { take(verdict) }) }
 		var err error

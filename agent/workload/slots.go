@@ -21,7 +21,8 @@ func (w *Workload) openSlots(loop *task.Loop, running []uint8) {
 	dir, account := string(w.options.Dir), w.options.Account
 	handovers := handover.New(dir, account.UID, w.network)
 	for i := range uint8(len(w.slots)) {
-		w.slots[i].Slot = sidecar.Slot{Dir: dir, Number: i, Account: account, Network: w.network, Runner: w.options.Runners[i], Handover: handovers, Tasks: loop.NewSet()}
+		w.slots[i].Slot = sidecar.Slot{Dir: dir, Number: i, Account: account, Network: w.network,
+			Runner: w.options.Runners[i], Handover: handovers, Tasks: loop.NewSet()}
 		w.renew(&w.slots[i], slices.Contains(running, i))
 	}
 	w.sidecar = w.activeSlot().sidecar

@@ -28,7 +28,8 @@ func (w *Workload) Describe(status *control.Status) {
 	if active := w.boot.Active; active != nil {
 		settings, sidecar := active.Sidecar(), &status.Sidecar
 		status.Address, sidecar.Version, sidecar.Mode = settings.GetAddress(), active.Version, modeName(settings.GetMode())
-		sidecar.Revision, sidecar.Network, sidecar.Istiod = settings.GetRevision(), active.Config.Environment()["ISTIO_META_NETWORK"], settings.GetIstiodAddress()
+		sidecar.Revision, sidecar.Network, sidecar.Istiod = settings.GetRevision(),
+			active.Config.Environment()["ISTIO_META_NETWORK"], settings.GetIstiodAddress()
 		sidecar.MeshRoots = roots.Fingerprints(active.Config.GetMeshRoots())
 		if w.hasEnvoy() {
 			sidecar.AdminPort = active.Placed().AdminPort
@@ -68,7 +69,8 @@ func (w *Workload) Warnings() []string {
 	} else if !ready && w.capture.diverts && (now.Readiness != nil || !w.Adopted() || now.Process.Failure != nil) {
 		warnings = append(warnings, "captured outbound calls are refused until the sidecar is ready; capture.includeUsers confines capture to the application's accounts")
 	}
-	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, w.capture.demandsErr, now.FilesErr, w.swap.closeWarning, w.swap.statusPortErr, w.swap.adminPortErr, w.shareErr} {
+	for _, err := range []error{w.stopErr, now.LogErr, w.capture.removeErr, w.capture.demandsErr,
+		now.FilesErr, w.swap.closeWarning, w.swap.statusPortErr, w.swap.adminPortErr, w.shareErr} {
 		if err != nil {
 			warnings = append(warnings, err.Error())
 		}
@@ -108,6 +110,7 @@ func (w *Workload) Report(report *onboardingv1.HostState) {
 	}
 	for _, account := range slices.Sorted(maps.Keys(w.boot.Tokens)) {
 		token := w.boot.Tokens[account]
-		report.MeshTokens = append(report.MeshTokens, &onboardingv1.MeshToken{ServiceAccount: account, AccountUid: token.AccountUID, ExpiresAt: timestamppb.New(token.ExpiresAt)})
+		report.MeshTokens = append(report.MeshTokens,
+			&onboardingv1.MeshToken{ServiceAccount: account, AccountUid: token.AccountUID, ExpiresAt: timestamppb.New(token.ExpiresAt)})
 	}
 }

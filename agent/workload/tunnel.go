@@ -23,7 +23,8 @@ type tunnelState struct {
 func (w *Workload) keepTunnels(s *slot, sidecar *state.Deployment) {
 	revision, port := sidecar.Sidecar().GetRevision(), sidecar.Placed().StatusPort
 	w.keepTunnel(s.Tasks, tunnelTask, &s.tunnel, sidecar.Sidecar().GetIstiodAddress() == "", link.Destination{Revision: revision}, tunnel.Address(port))
-	w.keepTunnel(s.Tasks, caTunnelTask, &s.caTunnel, sidecar.Injection().GetTunneledCa() != "", link.Destination{Revision: revision, CA: true}, tunnel.CAAddress(port))
+	w.keepTunnel(s.Tasks, caTunnelTask, &s.caTunnel, sidecar.Injection().GetTunneledCa() != "",
+		link.Destination{Revision: revision, CA: true}, tunnel.CAAddress(port))
 }
 
 func (s *slot) tunnelsTried() bool { return s.tunnel.tried && s.caTunnel.tried }

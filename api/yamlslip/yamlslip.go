@@ -19,7 +19,8 @@ func Find(text string) string {
 	isJSON := strings.HasPrefix(strings.TrimSpace(text), "{")
 	for i, line := range strings.Split(text, "\n") {
 		if found := oddSpace.FindStringSubmatch(line); found != nil {
-			return fmt.Sprintf("line %d has a no-break space (%U), as text from a web page often does; type a plain space in its place", i+1, []rune(found[1])[0])
+			return fmt.Sprintf("line %d has a no-break space (%U), as text from a web page often does; type a plain space in its place",
+				i+1, []rune(found[1])[0])
 		}
 		if !isJSON && tabIndent.MatchString(line) {
 			return fmt.Sprintf("line %d has a tab; indent with spaces, not tabs", i+1)

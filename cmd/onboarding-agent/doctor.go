@@ -17,7 +17,8 @@ const installedDocs = "/usr/share/onboarding-agent/"
 
 func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "doctor", Short: "Name the first broken step, and its remedy", Example: "  sudo onboarding-agent doctor --bundle support.tar.gz", Args: cobra.NoArgs,
+		Use: "doctor", Short: "Name the first broken step, and its remedy",
+		Example: "  sudo onboarding-agent doctor --bundle support.tar.gz", Args: cobra.NoArgs,
 		Long: "Check each step between this host and the mesh, and name the first broken one. It changes nothing, and works with the daemon down.",
 	}
 	asJSON, bundle := jsonFlag(cmd), cmd.Flags().String("bundle", "", "also write a support bundle, which holds no secret, to this new `file`")

@@ -129,13 +129,15 @@ func showSteps(cmd *cobra.Command, client control.Client, wanted goal, giveUp fu
 		for _, result := range status.Checks {
 			slow := result.Name == check.SidecarBinary || result.Name == check.Identity || strings.Contains(result.Message, onboardingv1.StillFetching)
 			line := fmt.Sprint(result.Name, result.State, slow)
-			if (result.State == check.OK || result.State == check.Broken || result.State == check.Waiting && slow) && result.Name != check.Host && !shown[line] {
+			if (result.State == check.OK || result.State == check.Broken || result.State == check.Waiting && slow) &&
+				result.Name != check.Host && !shown[line] {
 				shown[line] = true
 				out.Check(result.Shared())
 			}
 		}
 		// The rest may mend by itself.
-		return giveUp(status) || status.Check == check.Config || status.Link.Reason != "" && status.Link.Reason != string(link.Unreachable) && status.Link.Reason != "UNAVAILABLE"
+		return giveUp(status) || status.Check == check.Config || status.Link.Reason != "" &&
+			status.Link.Reason != string(link.Unreachable) && status.Link.Reason != "UNAVAILABLE"
 	})
 	switch {
 	case err != nil:

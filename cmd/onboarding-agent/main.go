@@ -48,7 +48,8 @@ func newRootCommand() *cobra.Command {
 	addHostFlags(root)
 	root.PersistentPreRun = warnOfBlanks
 	root.AddCommand(newRunCommand(), newPreflightCommand(), newJoinCommand(), newLeaveCommand(), aboutUnit(newWaitCommand()), aboutWorkload(newStatusCommand()),
-		aboutWorkload(newDoctorCommand()), newConfigCommand(), aboutUnit(newCordonCommand()), aboutUnit(newUncordonCommand()), aboutWorkload(newRestartCommand()),
+		aboutWorkload(newDoctorCommand()), newConfigCommand(), aboutUnit(newCordonCommand()),
+		aboutUnit(newUncordonCommand()), aboutWorkload(newRestartCommand()),
 		newClosePortsCommand(), newUpdaterCommand(), newManCommand())
 	root.AddCommand(unitCommands()...)
 	terminal.Complete(root, version)

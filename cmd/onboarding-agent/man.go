@@ -29,7 +29,8 @@ func describeCommands(out io.Writer, parent *cobra.Command) {
 			if text == "" {
 				text = cmd.Short + "."
 			}
-			fmt.Fprintf(out, ".SS %s\n%s\n.PP\n.nf\n%s\n%s\n.fi\n", roff(cmd.UseLine()), roff(text), roff(cmd.LocalFlags().FlagUsagesWrapped(72)), roff(cmd.Example))
+			fmt.Fprintf(out, ".SS %s\n%s\n.PP\n.nf\n%s\n%s\n.fi\n", roff(cmd.UseLine()),
+				roff(text), roff(cmd.LocalFlags().FlagUsagesWrapped(72)), roff(cmd.Example))
 		}
 	}
 }

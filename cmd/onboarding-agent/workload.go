@@ -39,7 +39,8 @@ func (w *workloadFlags) addTo(cmd *cobra.Command) {
 	w.flags.StringSliceVar(&w.hostPorts, "host-port", nil, "with --workload: the host's port for one of the group's, as `NAME=PORT`; may be repeated")
 	w.flags.StringVar(&w.group, "group", "", "with --workload: the `NAMESPACE/GROUP` to join by the host's cloud identity, in place of a token")
 	w.flags.UintSliceVar(&w.loopback, "loopback-port", nil, "with --workload: a TCP `port` of the host's 127.0.0.1 that it may reach; may be repeated")
-	w.flags.BoolVar(&w.settings.AllowMetadata, "allow-metadata", false, "with --workload: let it reach the cloud's metadata service, and so the host's cloud identity")
+	w.flags.BoolVar(&w.settings.AllowMetadata, "allow-metadata", false,
+		"with --workload: let it reach the cloud's metadata service, and so the host's cloud identity")
 	w.flags.BoolVar(&w.restart, "restart", false, "with --workload: restart its running units, which move into its network only when they start")
 	cmd.Flags().AddFlagSet(w.flags)
 }

@@ -88,7 +88,8 @@ func (a *actionFlags) run(cmd *cobra.Command, all fleet.Fleet, hosts []fleet.Hos
 	var accepted []fleet.Host
 	var failures []error
 	if action.Verb == onboarding.VerbEvict && !action.WholeHost && slices.ContainsFunc(hosts, func(h fleet.Host) bool { return h.Workload != "" }) {
-		defer terminal.NewScreen(cmd.ErrOrStderr()).Line("Warning: ", "a workload's machine keeps its key, and any other workloads; if the machine is compromised, pass --whole-host.")
+		defer terminal.NewScreen(cmd.ErrOrStderr()).Line("Warning: ",
+			"a workload's machine keeps its key, and any other workloads; if the machine is compromised, pass --whole-host.")
 	}
 	err := all.Act(cmd.Context(), hosts, action, func(host fleet.Host, result onboarding.Result) {
 		if result.Error != "" {
@@ -126,7 +127,8 @@ func (a *actionFlags) await(cmd *cobra.Command, all fleet.Fleet, hosts []fleet.H
 	})
 	switch {
 	case err != nil:
-		err = fmt.Errorf("%w; the %s goes on for %d host(s), and `onboarding-plane describe %s` says what one waits for", err, action.Verb, len(waiting), waiting[0].FullName())
+		err = fmt.Errorf("%w; the %s goes on for %d host(s), and `onboarding-plane describe %s` says what one waits for",
+			err, action.Verb, len(waiting), waiting[0].FullName())
 	case action.Verb == onboarding.VerbCordon:
 		if err = all.AwaitCallers(ctx, hosts[0].Namespace); err == nil {
 			s.Line("", "Callers have had time to hear of it.")

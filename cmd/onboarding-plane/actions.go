@@ -70,7 +70,8 @@ func newUncordonCommand(flags *clusterFlags) *cobra.Command {
 
 func newEvictCommand(flags *clusterFlags) *cobra.Command {
 	return newActionCommand(flags, &cobra.Command{
-		Short: "Remove hosts from the mesh, and keep them out", Long: "Remove hosts from the mesh, and keep them out. They all go at once, whatever the disruption budget.",
+		Short: "Remove hosts from the mesh, and keep them out",
+		Long:  "Remove hosts from the mesh, and keep them out. They all go at once, whatever the disruption budget.",
 	}, onboarding.VerbEvict, "is removed", func(ctx context.Context, all fleet.Fleet, hosts []fleet.Host) []string {
 		warnings := outageWarnings(ctx, all, hosts, "evicted")
 		for _, token := range all.UsableTokens(ctx, hosts) {

@@ -80,10 +80,12 @@ func planeOptions(ctx context.Context, cluster client.Client, flags *clusterFlag
 	// The plane may be of another version than this command, and its own flags choose no cluster here.
 	parser.Flags().ParseErrorsAllowlist.UnknownFlags = installed
 	if err := parser.Flags().Parse(args); err != nil {
-		return plane.Options{}, exitError{code: 2, err: fmt.Errorf("%w; only the flags of `onboarding-plane serve` go after --, and --json and --kubeconfig before it", err)}
+		return plane.Options{}, exitError{code: 2,
+			err: fmt.Errorf("%w; only the flags of `onboarding-plane serve` go after --, and --json and --kubeconfig before it", err)}
 	}
 	if stray := parser.Flags().Args(); !installed && len(stray) > 0 {
-		return plane.Options{}, exitError{code: 2, err: fmt.Errorf("%q is not a flag; separate the items of a list with commas, as in --namespaces shop,bank", stray[0])}
+		return plane.Options{}, exitError{code: 2,
+			err: fmt.Errorf("%q is not a flag; separate the items of a list with commas, as in --namespaces shop,bank", stray[0])}
 	}
 	if installed {
 		// These files are in the plane's pod.

@@ -21,7 +21,8 @@ func newDashboardCommand(flags *clusterFlags) *cobra.Command {
 	}
 	flags.addNamespaces(cmd)
 	flags.addPlaneAddress(cmd)
-	port, noBrowser := cmd.Flags().Uint16("port", 0, "`port` on 127.0.0.1; by default a free one"), cmd.Flags().Bool("no-browser", false, "only print the address")
+	port, noBrowser := cmd.Flags().Uint16("port", 0, "`port` on 127.0.0.1; by default a free one"),
+		cmd.Flags().Bool("no-browser", false, "only print the address")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		all, err := flags.fleet()
 		if err != nil {

@@ -52,7 +52,8 @@ func newHostsCommand(flags *clusterFlags) *cobra.Command {
 			case format.isData():
 				err = printData(format, s, hosts)
 			case len(hosts) == 0 && format.format != formatName:
-				s.Line("", fmt.Sprintf("N%s. If you expected one, check the filters, -n, and that --plane-namespace %s is the plane's.", noMatch(chosen)[1:], flags.planeNamespace))
+				s.Line("", fmt.Sprintf("N%s. If you expected one, check the filters, -n, and that --plane-namespace %s is the plane's.",
+					noMatch(chosen)[1:], flags.planeNamespace))
 			case summary:
 				s.Table(summaryRows(hosts))
 			default:

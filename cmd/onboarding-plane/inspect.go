@@ -44,14 +44,16 @@ func newLogsCommand(flags *clusterFlags) *cobra.Command {
 		Example: "  onboarding-plane logs shop/ledger-token-vm1-4f9a2c --since 1h\n  onboarding-plane logs shop/ledger-token-vm1-4f9a2c --sidecar -f",
 	})
 	var since time.Duration
-	sidecar, follow := cmd.Flags().Bool("sidecar", false, "the log of pilot-agent and Envoy"), cmd.Flags().BoolP("follow", "f", false, "wait for more, for up to an hour")
+	sidecar, follow := cmd.Flags().Bool("sidecar", false, "the log of pilot-agent and Envoy"),
+		cmd.Flags().BoolP("follow", "f", false, "wait for more, for up to an hour")
 	tail := cmd.Flags().Int32("tail", -1, fmt.Sprintf("only the last `number` of lines; -1 is up to %d", onboardingv1.MaxLogLines))
 	durationFlag(cmd, &since, "since", 0, "only the lines of this last `time`, such as 10m")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *tail < -1 || *tail > onboardingv1.MaxLogLines || since < 0 {
 			return terminal.Usagef("--tail takes -1 to %d, and --since no negative time", onboardingv1.MaxLogLines)
 		}
-		inspection := onboarding.Inspection{Operation: onboarding.OperationAgentLogs, Follow: *follow, SinceSeconds: int32(min(math.Ceil(since.Seconds()), math.MaxInt32))}
+		inspection := onboarding.Inspection{Operation: onboarding.OperationAgentLogs,
+			Follow: *follow, SinceSeconds: int32(min(math.Ceil(since.Seconds()), math.MaxInt32))}
 		if *sidecar {
 			inspection.Operation = onboarding.OperationSidecarLogs
 		}
@@ -65,7 +67,8 @@ func newLogsCommand(flags *clusterFlags) *cobra.Command {
 
 func newProxyConfigCommand(flags *clusterFlags) *cobra.Command {
 	cmd := newInspectCommand(flags, &cobra.Command{
-		Use: "proxy-config [NAMESPACE/]HOST [config|clusters|stats|log]", Aliases: []string{"pc"}, Short: "Print the configuration of a host's Envoy", Args: cobra.RangeArgs(1, 2),
+		Use: "proxy-config [NAMESPACE/]HOST [config|clusters|stats|log]", Aliases: []string{"pc"},
+		Short: "Print the configuration of a host's Envoy", Args: cobra.RangeArgs(1, 2),
 		Long: "Print the config dump of a host's Envoy, its clusters with their endpoints, its statistics, or its log levels. istioctl reads the first two.",
 		Example: "  onboarding-plane proxy-config HOST | istioctl proxy-config listener --file -\n" +
 			"  onboarding-plane proxy-config HOST clusters | istioctl proxy-config endpoint --file -\n  onboarding-plane proxy-config HOST log --level rbac:debug",
@@ -81,7 +84,8 @@ func newProxyConfigCommand(flags *clusterFlags) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		what := append(args, "config")[1]
 		operation, known := map[string]onboarding.Operation{
-			"config": onboarding.OperationConfigDump, "clusters": onboarding.OperationClusters, "stats": onboarding.OperationStats, "log": onboarding.OperationLogLevel,
+			"config": onboarding.OperationConfigDump, "clusters": onboarding.OperationClusters,
+			"stats": onboarding.OperationStats, "log": onboarding.OperationLogLevel,
 		}[what]
 		switch {
 		case !known:

@@ -14,7 +14,8 @@ import (
 )
 
 func newReportCommand(flags *clusterFlags) *cobra.Command {
-	cmd := &cobra.Command{Use: "report [NAMESPACE/]NAME", Short: "Print the report of an ExternalWorkload", Example: "  onboarding-plane report shop/ledger", Args: oneArgument}
+	cmd := &cobra.Command{Use: "report [NAMESPACE/]NAME", Short: "Print the report of an ExternalWorkload",
+		Example: "  onboarding-plane report shop/ledger", Args: oneArgument}
 	flags.addNamespace(cmd)
 	format, istio := outputFlags(cmd), cmd.Flags().String("istio-namespace", "istio-system", "`namespace` of the policies that apply to the whole mesh")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

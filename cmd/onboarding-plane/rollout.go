@@ -174,7 +174,8 @@ func rolloutRows(rollouts []listedRollout) [][]string {
 			groups = []onboarding.GroupRollout{{RolloutProgress: r.RolloutProgress}}
 		}
 		for _, g := range groups {
-			rows = append(rows, []string{r.Namespace + "/" + r.Name, g.Name, rollout.Target(r.Kind, g.Version), string(g.Phase), fmt.Sprintf("%d/%d", g.Updated, g.Hosts), draining(g.Draining, g.DrainingConnections), g.Message})
+			rows = append(rows, []string{r.Namespace + "/" + r.Name, g.Name, rollout.Target(r.Kind, g.Version), string(g.Phase),
+				fmt.Sprintf("%d/%d", g.Updated, g.Hosts), draining(g.Draining, g.DrainingConnections), g.Message})
 		}
 	}
 	return rows

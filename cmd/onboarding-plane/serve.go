@@ -122,7 +122,8 @@ func (s *serveFlags) addTo(cmd *cobra.Command) {
 	durationFlag(cmd, &s.CloudRecheck, "cloud-recheck", time.Hour, "mean time between look-ups of a connected cloud host")
 	durationFlag(cmd, &s.Retention.AttestedHosts, "keep-attested-hosts", 30*day, "time to keep the enrollment of an absent cloud or OIDC host; 0 is for ever")
 	durationFlag(cmd, &s.Retention.TokenHosts, "keep-token-hosts", 0, "time to keep the enrollment of an absent token host; 0 is for ever")
-	durationFlag(cmd, &s.Retention.EphemeralHosts, "keep-ephemeral-hosts", 30*time.Minute, "time to keep the enrollment of an absent ECS task, or host of an ephemeral token; 0 is for ever")
+	durationFlag(cmd, &s.Retention.EphemeralHosts, "keep-ephemeral-hosts", 30*time.Minute,
+		"time to keep the enrollment of an absent ECS task, or host of an ephemeral token; 0 is for ever")
 	durationFlag(cmd, &s.Retention.Tokens, "keep-tokens", 7*day, "time to keep a join token after it expires; 0 is for ever")
 
 	f.TextVar(&s.level, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")

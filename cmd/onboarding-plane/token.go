@@ -38,8 +38,9 @@ type listedToken struct {
 func listToken(record *onboarding.JoinToken, state token.State) listedToken {
 	return listedToken{
 		Namespace: record.Namespace, ID: record.Name, Group: record.Spec.Group, State: state, Ephemeral: record.Spec.Ephemeral,
-		Used: record.Status.Used, Uses: record.Spec.Uses, ExpiresAt: record.Spec.ExpiresAt.UTC().Truncate(time.Second), AllowedRanges: append([]string{}, record.Spec.AllowedRanges...),
-		SecretName: record.Spec.SecretName, Problem: record.Status.Problem,
+		Used: record.Status.Used, Uses: record.Spec.Uses, ExpiresAt: record.Spec.ExpiresAt.UTC().Truncate(time.Second),
+		AllowedRanges: append([]string{}, record.Spec.AllowedRanges...),
+		SecretName:    record.Spec.SecretName, Problem: record.Status.Problem,
 	}
 }
 
@@ -63,7 +64,8 @@ func newTokenListCommand(flags *clusterFlags) *cobra.Command {
 		for _, record := range records {
 			t := listToken(&record, token.StateUnder(&record, planeRoots, time.Now()))
 			tokens = append(tokens, t)
-			rows = append(rows, []string{t.Namespace + "/" + t.ID, t.Group, string(t.State), fmt.Sprintf("%d/%d", t.Used, t.Uses), t.ExpiresAt.Format(time.RFC3339),
+			rows = append(rows, []string{t.Namespace + "/" + t.ID, t.Group, string(t.State),
+				fmt.Sprintf("%d/%d", t.Used, t.Uses), t.ExpiresAt.Format(time.RFC3339),
 				strconv.FormatBool(t.Ephemeral), strings.Join(t.AllowedRanges, " ")})
 		}
 		switch {

@@ -69,7 +69,8 @@ func newTokenCreateCommand(flags *clusterFlags) *cobra.Command {
 			return printData(format, cmd.OutOrStdout(), made)
 		case *dryRun:
 			fmt.Fprint(cmd.OutOrStdout(), made.Manifest)
-			fmt.Fprintf(cmd.ErrOrStderr(), "\nNothing is stored. This token works once you have applied the JoinToken, and cannot be shown again:\n\n%s\n", made.Token)
+			fmt.Fprintf(cmd.ErrOrStderr(),
+				"\nNothing is stored. This token works once you have applied the JoinToken, and cannot be shown again:\n\n%s\n", made.Token)
 		default:
 			fmt.Fprintln(cmd.OutOrStdout(), made.Token)
 		}

@@ -129,7 +129,8 @@ func (c *Controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		err = c.Cluster.Update(ctx, stored)
 	}
 	// A stale cache brings another event, and a namespace that is being deleted needs nothing.
-	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) ||
+		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		err = nil
 	}
 	return reconcile.Result{RequeueAfter: wait}, err
@@ -145,9 +146,11 @@ func (c *Controller) wanted(ctx context.Context, key types.NamespacedName, store
 		return nil, 0, err
 	}
 	spec := &enrollment.Spec
-	host := &onboarding.AbsentHost{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, Labels: map[string]string{}}, Spec: onboarding.AbsentHostSpec{
-		Group: spec.Group, Identity: spec.Identity, Enrollment: enrollment.Shown(), Evicted: spec.Evicted, Dismissed: spec.Dismissed, Ephemeral: spec.Ephemeral,
-	}}
+	host := &onboarding.AbsentHost{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, Labels: map[string]string{}},
+		Spec: onboarding.AbsentHostSpec{
+			Group: spec.Group, Identity: spec.Identity, Enrollment: enrollment.Shown(),
+			Evicted: spec.Evicted, Dismissed: spec.Dismissed, Ephemeral: spec.Ephemeral,
+		}}
 	cached, _ := c.last.Get(key)
 	last, seen := cached.(onboarding.LastRegistration)
 	switch wait := joining - time.Since(enrollment.CreationTimestamp.Time); {

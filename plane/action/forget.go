@@ -58,7 +58,8 @@ func (r Run) endUse(ctx context.Context, spec *onboarding.EnrollmentSpec) error 
 	// The hosts of one command often share a token, and take turns to write it.
 	return retry.RetryOnConflict(wait.Backoff{Steps: 4 * workers, Duration: 20 * time.Millisecond, Jitter: 5}, func() error {
 		token := new(onboarding.JoinToken)
-		if err := r.Cluster.Get(ctx, client.ObjectKey{Namespace: spec.Namespace, Name: used.Token}, token); err != nil || !slices.Contains(token.Status.RecentKeys, used.Key) {
+		if err := r.Cluster.Get(ctx, client.ObjectKey{Namespace: spec.Namespace, Name: used.Token}, token); err != nil ||
+			!slices.Contains(token.Status.RecentKeys, used.Key) {
 			return client.IgnoreNotFound(err)
 		}
 		token.Status.RecentKeys = slices.DeleteFunc(token.Status.RecentKeys, func(key string) bool { return key == used.Key })

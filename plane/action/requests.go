@@ -72,7 +72,8 @@ func (r Requests) answer(ctx context.Context, request *onboarding.HostRequest) e
 	}
 	plane := r.Advertisement()
 	request.Status.Plane = &onboarding.PlaneAddress{
-		Endpoint: plane.Endpoint, TrustBundle: string(plane.TrustBundle), PresentsRoot: plane.PresentsRoot, PropagationDelay: metav1.Duration{Duration: plane.PropagationDelay},
+		Endpoint: plane.Endpoint, TrustBundle: string(plane.TrustBundle), PresentsRoot: plane.PresentsRoot,
+		PropagationDelay: metav1.Duration{Duration: plane.PropagationDelay},
 	}
 	return r.Live.Status().Patch(ctx, request, before)
 }

@@ -21,7 +21,8 @@ func CheckRights(ctx context.Context, cluster client.Writer, request *onboarding
 		if details := request.Spec.RequesterDetails; details != nil && !allowed[namespace] {
 			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 				User: request.Spec.Requester, UID: details.UID, Groups: details.Groups, Extra: map[string]authorizationv1.ExtraValue{},
-				ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: "create", Group: onboarding.GroupVersion().Group, Resource: "hostrequests"},
+				ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace,
+					Verb: "create", Group: onboarding.GroupVersion().Group, Resource: "hostrequests"},
 			}}
 			for key, values := range details.Extra {
 				review.Spec.Extra[key] = values

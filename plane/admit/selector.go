@@ -11,7 +11,8 @@ func selectorRules(source string, selector externalworkload.IdentitySelector) []
 	for _, k := range kind.All() {
 		traits := k.Traits()
 		for _, entry := range k.Select(selector) {
-			rules = append(rules, rule{source: source, path: "identitySelector." + entry.Path, kind: traits, conditions: entry.Conditions, trustedOnly: traits.Attested})
+			rules = append(rules, rule{source: source, path: "identitySelector." + entry.Path,
+				kind: traits, conditions: entry.Conditions, trustedOnly: traits.Attested})
 		}
 	}
 	return rules

@@ -116,7 +116,8 @@ func (a *awsAttestor) describe(ctx context.Context, api awsAPI, id *registration
 		return api.describeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id.EC2.InstanceID}})
 	})
 	if refused, ok := errors.AsType[smithy.APIError](err); ok && refused.ErrorCode() == "InvalidInstanceID.NotFound" {
-		return nil, orUnavailable(err, "a new instance is soon listed; if this lasts, give account "+id.Account+" a roleArn, as the plane's credentials are another account's",
+		return nil, orUnavailable(err,
+			"a new instance is soon listed; if this lasts, give account "+id.Account+" a roleArn, as the plane's credentials are another account's",
 			"cannot look up EC2 instance "+id.EC2.InstanceID)
 	}
 	if err != nil {

@@ -122,7 +122,8 @@ func (a *azureAttestor) connect(subscription AzureSubscription) (azureAPI, error
 		publicAddress: func(ctx context.Context, at azurePlace, id *arm.ResourceID) (armnetwork.PublicIPAddress, error) {
 			if strings.EqualFold(id.ResourceType.Namespace, "Microsoft.Compute") {
 				configuration := orZero(id.Parent)
-				reply, err := memberAddresses.GetVirtualMachineScaleSetPublicIPAddress(ctx, at.group, at.scaleSet, at.name, orZero(configuration.Parent).Name, configuration.Name, id.Name, nil)
+				reply, err := memberAddresses.GetVirtualMachineScaleSetPublicIPAddress(ctx, at.group,
+					at.scaleSet, at.name, orZero(configuration.Parent).Name, configuration.Name, id.Name, nil)
 				return reply.PublicIPAddress, err
 			}
 			reply, err := addresses.Get(ctx, id.ResourceGroupName, id.Name, nil)

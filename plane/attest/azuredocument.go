@@ -127,7 +127,8 @@ func (t AzureTrust) verifyChain(e azureEnvelope, now time.Time, issuerOf func(*x
 			}
 		}
 		if top == nil || fetched == maxIntermediates {
-			return nil, forged("the document's signer does not chain to a trusted root: its issuer %.100q, or one above that, is not found", e.signer.Issuer.CommonName)
+			return nil, forged("the document's signer does not chain to a trusted root: its issuer %.100q, or one above that, is not found",
+				e.signer.Issuer.CommonName)
 		}
 		options.Intermediates.AddCert(top)
 	}

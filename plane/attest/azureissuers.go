@@ -67,7 +67,8 @@ func (i *azureIssuers) of(ctx context.Context, child *x509.Certificate) (*x509.C
 		if err == nil {
 			return issuer, nil
 		}
-		failure = cmp.Or(failure, orUnavailable(err, "give the plane a route to "+place+", or set azure.intermediates", "cannot fetch the issuer of the document's signer"))
+		failure = cmp.Or(failure, orUnavailable(err, "give the plane a route to "+place+", or set azure.intermediates",
+			"cannot fetch the issuer of the document's signer"))
 	}
 	return nil, failure
 }

@@ -28,7 +28,8 @@ type ecsAttestor struct {
 
 func newECS(aws *awsAttestor) *ecsAttestor {
 	// Two fifths of the smaller of its two quotas, which is 20 a second and 50 at once.
-	return &ecsAttestor{aws: aws, api: &quotas{api: "the ECS API", rate: 8, burst: 20, transient: transientAWS}, roles: newMemo[ecsDefinitionKey, string](roleLifetime)}
+	return &ecsAttestor{aws: aws, api: &quotas{api: "the ECS API", rate: 8, burst: 20, transient: transientAWS},
+		roles: newMemo[ecsDefinitionKey, string](roleLifetime)}
 }
 
 func (*ecsAttestor) kind() kind.Kind { return kind.ECS{} }
@@ -46,7 +47,8 @@ func (*ecsAttestor) renew(stored, _ Attested) Attested { return stored }
 func (e *ecsAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	claim := p.evidence.GetEcs()
 	region, err := callerid.ParseRegion(claim.GetRegion())
-	if err != nil || !awsAccountPattern.MatchString(claim.GetAccount()) || !ecsClusterPattern.MatchString(claim.GetCluster()) || !ecsTaskPattern.MatchString(claim.GetTaskId()) {
+	if err != nil || !awsAccountPattern.MatchString(claim.GetAccount()) ||
+		!ecsClusterPattern.MatchString(claim.GetCluster()) || !ecsTaskPattern.MatchString(claim.GetTaskId()) {
 		return Attested{}, malformed("the proof does not name the region, account, cluster and id of an ECS task")
 	}
 	task := &registration.ECSTask{TaskID: claim.GetTaskId(), Cluster: claim.GetCluster()}
@@ -68,7 +70,8 @@ func (e *ecsAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 		return Attested{}, orUnavailable(err, "give the plane a route to STS in "+region.Name, "cannot have STS confirm the proof")
 	}
 	signer := assumedRolePattern.FindStringSubmatch(caller.ARN[0])
-	if signer == nil || signer[1] != region.Partition || signer[2] != claim.GetAccount() || caller.Account[0] != claim.GetAccount() || signer[4] != task.TaskID {
+	if signer == nil || signer[1] != region.Partition || signer[2] != claim.GetAccount() ||
+		caller.Account[0] != claim.GetAccount() || signer[4] != task.TaskID {
 		return Attested{}, notTheTask("STS says that the proof was not signed by task %s of account %s", task.TaskID, claim.GetAccount())
 	}
 	task.IAMRole = &registration.IAMRole{Name: signer[3]}

@@ -73,7 +73,8 @@ func (e *ecsAttestor) lookUp(ctx context.Context, host Attested) (_ Attested, er
 
 // notYet is for a reply that may only lag behind a new task.
 func notYet(fix, format string, args ...any) error {
-	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "ECS can lag behind a new task, and the agent keeps retrying; if this lasts, "+fix, format, args...)
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE,
+		"ECS can lag behind a new task, and the agent keeps retrying; if this lasts, "+fix, format, args...)
 }
 
 func describeTask(ctx context.Context, q *quota, api ecsAPI, id *registration.AWSIdentity) (*ecstypes.Task, error) {
@@ -102,7 +103,8 @@ func describeTask(ctx context.Context, q *quota, api ecsAPI, id *registration.AW
 		return nil, fmt.Errorf("the ECS API describes %s of %s", arn, aws.ToString(task.ClusterArn))
 	// The last status is no test: it is PENDING for as long as the application waits for the agent.
 	case aws.ToString(task.DesiredStatus) == "STOPPED":
-		return nil, ended{onboardingv1.Refuse(onboardingv1.Refusal_REASON_PROOF_EXPIRED, "run a new task", "ECS is stopping task %s, or has stopped it", taskID)}
+		return nil, ended{onboardingv1.Refuse(onboardingv1.Refusal_REASON_PROOF_EXPIRED,
+			"run a new task", "ECS is stopping task %s, or has stopped it", taskID)}
 	}
 	return task, nil
 }

@@ -67,8 +67,9 @@ type gcpAttestor struct {
 
 func newGCP(ctx context.Context, config GCPConfig, client *http.Client) *gcpAttestor {
 	return &gcpAttestor{
-		config:  config,
-		keys:    remoteKeys(client, cmp.Or(config.Issuer, "https://accounts.google.com"), cmp.Or(config.Endpoints.Keys, "https://www.googleapis.com/oauth2/v3/certs")),
+		config: config,
+		keys: remoteKeys(client, cmp.Or(config.Issuer, "https://accounts.google.com"),
+			cmp.Or(config.Endpoints.Keys, "https://www.googleapis.com/oauth2/v3/certs")),
 		compute: &quotas{api: "the Compute API", rate: 8, burst: 40, transient: transientGCP},
 		apis:    newMemo[struct{}, gcpAPI](clientLifetime),
 		// Google's token sources keep their context for every renewal, so theirs is the plane's.

@@ -38,7 +38,8 @@ func (g *gcpAttestor) lookUp(ctx context.Context, host Attested) (_ Attested, er
 	id := host.Identity.GCP.DeepCopy()
 	defer func() {
 		if err != nil {
-			err = orUnavailable(err, "check that the plane has compute.instances.get in project "+id.ProjectID, "cannot look up Compute Engine instance "+id.GCE.Name)
+			err = orUnavailable(err, "check that the plane has compute.instances.get in project "+id.ProjectID,
+				"cannot look up Compute Engine instance "+id.GCE.Name)
 		}
 	}()
 	api, err := g.apis.get(ctx, struct{}{}, g.connect)

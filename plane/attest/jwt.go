@@ -115,7 +115,8 @@ func (a *jwtAttestor) trusts(id registration.Identity) bool {
 
 func (a *jwtAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	planeName, text, now := p.planeName, p.evidence.GetJwt().GetToken(), p.now
-	token, claims, err := parseToken(text, jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA)
+	token, claims, err := parseToken(text, jose.RS256, jose.RS384, jose.RS512, jose.PS256,
+		jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA)
 	if err != nil {
 		return Attested{}, err
 	}

@@ -68,13 +68,16 @@ func (l Log) updated(oldObject, newObject any) {
 		}
 	case *onboarding.JoinToken:
 		if was, ok := was.(*onboarding.JoinToken); ok && onlyIssued(was.Spec, is.Spec) {
-			l.Info("a declared join token was issued", "audit", "token-issue", "group", is.Namespace+"/"+is.Spec.Group, "token", is.Name, "secretName", is.Spec.SecretName)
+			l.Info("a declared join token was issued", "audit", "token-issue", "group", is.Namespace+"/"+is.Spec.Group,
+				"token", is.Name, "secretName", is.Spec.SecretName)
 		} else if edited {
-			l.Info("an operator changed a join token", "audit", cmp.Or(stamp.Action, "token-edit"), "by", cmp.Or(stamp.By, unknown), "group", is.Namespace+"/"+is.Spec.Group, "token", is.Name)
+			l.Info("an operator changed a join token", "audit", cmp.Or(stamp.Action, "token-edit"),
+				"by", cmp.Or(stamp.By, unknown), "group", is.Namespace+"/"+is.Spec.Group, "token", is.Name)
 		}
 	case onboarding.Rollout:
 		if edited {
-			l.Info("an operator changed a rollout", "audit", cmp.Or(stamp.Action, "rollout-edit"), "by", cmp.Or(stamp.By, unknown), "rollout", client.ObjectKeyFromObject(is), "kind", is.RolloutKind())
+			l.Info("an operator changed a rollout", "audit", cmp.Or(stamp.Action, "rollout-edit"),
+				"by", cmp.Or(stamp.By, unknown), "rollout", client.ObjectKeyFromObject(is), "kind", is.RolloutKind())
 		}
 	}
 }

@@ -40,7 +40,8 @@ func ReadAdvertisement(ctx context.Context, reader client.Reader, namespace stri
 		return Advertisement{}, fmt.Errorf("cannot read the plane's address: %w", err)
 	}
 	if !found || published.Data["endpoint"] == "" {
-		return Advertisement{}, fmt.Errorf("no plane has started in namespace %s (ConfigMap %s is missing); install it, or name its namespace with --plane-namespace", namespace, configMapName)
+		return Advertisement{}, fmt.Errorf("no plane has started in namespace %s (ConfigMap %s is missing); install it, or name its namespace with --plane-namespace",
+			namespace, configMapName)
 	}
 	// An earlier release published none.
 	delay, _ := time.ParseDuration(published.Data["propagationDelay"])

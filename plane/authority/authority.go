@@ -119,7 +119,8 @@ func (a *Authority) Follow(ctx context.Context, cached client.Client, leading fu
 func (a *Authority) putBack(ctx context.Context, cluster client.Writer, log *slog.Logger) error {
 	err := storeSecret(ctx, cluster, a.options.Namespace, a.current.Load().issuer)
 	if err == nil {
-		log.Warn("the Secret of the plane's CA was deleted, so this replica has stored it again; to replace the CA, run `onboarding-plane ca rotate`", "secret", SecretName)
+		log.Warn("the Secret of the plane's CA was deleted, so this replica has stored it again; to replace the CA, run `onboarding-plane ca rotate`",
+			"secret", SecretName)
 	}
 	return client.IgnoreAlreadyExists(err)
 }

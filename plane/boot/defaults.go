@@ -37,7 +37,8 @@ func (t *Template) DefaultsWarnings(running *onboardingv1.SidecarState) []string
 	case asked > onboardingv1.FirstDefaults && follows == 0:
 		return []string{fmt.Sprintf("the group asks for version %d of the defaults, but the host's agent knows only version 1; upgrade the agent", asked)}
 	case follows < asked && follows != 0:
-		return []string{fmt.Sprintf("the group asks for version %d of the defaults, but the host follows version %d until a change to the group next restarts its sidecar", asked, follows)}
+		return []string{fmt.Sprintf("the group asks for version %d of the defaults, but the host follows version %d until a change to the group next restarts its sidecar",
+			asked, follows)}
 	}
 	return nil
 }

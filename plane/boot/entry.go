@@ -68,7 +68,8 @@ func EntryAnnotations(group *networkingv1.WorkloadGroup, record *registration.Wo
 	notes := maps.Clone(group.Spec.GetMetadata().GetAnnotations())
 	maps.DeleteFunc(notes, func(name, _ string) bool {
 		// With any of these, istiod would take the entry for its own and delete it.
-		istiods := name == "istio.io/autoRegistrationGroup" || name == "istio.io/workloadController" || name == "istio.io/connectedAt" || name == "istio.io/disconnectedAt"
+		istiods := name == "istio.io/autoRegistrationGroup" || name == "istio.io/workloadController" ||
+			name == "istio.io/connectedAt" || name == "istio.io/disconnectedAt"
 		return istiods || len(validation.IsQualifiedName(strings.ToLower(name))) > 0
 	})
 	return notes
@@ -114,7 +115,8 @@ func (t *Template) EntryStatus(state *onboardingv1.HostState, last registration.
 			`open TCP port 15008 to the mesh, upgrade the agent, and annotate the WorkloadGroup with %s: "2"`, onboardingv1.DefaultsAnnotation))
 	}
 	if weight := state.GetWeight(); weight > weightLimit(notes) {
-		warnings = append(warnings, fmt.Sprintf("entry.weight %d is refused, since the group's annotation %s is %.40q; set that to %[1]d or more", weight, maxWeightAnnotation, notes[maxWeightAnnotation]))
+		warnings = append(warnings, fmt.Sprintf("entry.weight %d is refused, since the group's annotation %s is %.40q; set that to %[1]d or more",
+			weight, maxWeightAnnotation, notes[maxWeightAnnotation]))
 	} else {
 		status.Weight = int32(weight) //nolint:gosec // It is at most MaxWeight.
 	}
@@ -124,7 +126,8 @@ func (t *Template) EntryStatus(state *onboardingv1.HostState, last registration.
 		if domain := dnsDomain(notes); notIP != nil && domain != "" && strings.HasSuffix(name, "."+domain) {
 			status.DNSName = name
 		} else {
-			warnings = append(warnings, fmt.Sprintf("entry.dnsName %s is refused, since the group's annotation %s is %.80q; set that to a parent domain of the name", name, dnsDomainAnnotation, notes[dnsDomainAnnotation]))
+			warnings = append(warnings, fmt.Sprintf("entry.dnsName %s is refused, since the group's annotation %s is %.80q; set that to a parent domain of the name",
+				name, dnsDomainAnnotation, notes[dnsDomainAnnotation]))
 		}
 	}
 	return status, warnings

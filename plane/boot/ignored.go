@@ -44,7 +44,8 @@ func (in *injector) warnOfValues() {
 		{global.CAName == "GkeWorkloadCertificate", "global.caName", "only GKE's nodes have those certificates, so hosts ask istiod"},
 		{global.PilotCertProvider != "" && global.PilotCertProvider != "istiod", "global.pilotCertProvider", "hosts verify istiod by the mesh roots"},
 		{bool(global.MountMTLSCerts), "global.mountMtlsCerts", "a host has no Secret to mount"},
-		{global.SDS.Token.Audience != "" && global.SDS.Token.Audience != "istio-ca", "global.sds.token.aud", "their tokens have the audience istio-ca; add it to istiod's TOKEN_AUDIENCES"},
+		{global.SDS.Token.Audience != "" &&
+			global.SDS.Token.Audience != "istio-ca", "global.sds.token.aud", "their tokens have the audience istio-ca; add it to istiod's TOKEN_AUDIENCES"},
 		{global.STS.ServicePort != "" && global.STS.ServicePort != "0", "global.sts.servicePort", "a host's sidecar exchanges no tokens"},
 		{global.Proxy.OutlierLogPath != "", "global.proxy.outlierLogPath", "the cluster chooses no path on a host"},
 		{global.Proxy.Tracer == "lightstep", "the Secret lightstep.cacert of global.proxy.tracer", "a host has no Secret to mount"},
@@ -163,8 +164,9 @@ func ownAnnotationWarnings(notes map[string]string) (warnings []string) {
 func (in *injector) warnOfRegistryOnly(settings *onboardingv1.Capture) {
 	_, chosen := in.notes[trafficPrefix+"includeOutboundIPRanges"]
 	if in.config.OutboundTrafficPolicy.Mode == "REGISTRY_ONLY" && !chosen && slices.Contains(settings.GetOutboundRanges(), "0.0.0.0/0") {
-		in.warnings = append(in.warnings, "the mesh's outboundTrafficPolicy is REGISTRY_ONLY, which cuts every program of the host off from servers outside the mesh, "+
-			"such as package mirrors; add ServiceEntries or set capture.includeUsers on the host, and then annotate the group with "+
-			trafficPrefix+`includeOutboundIPRanges: "*", or list only the mesh's ranges there`)
+		in.warnings = append(in.warnings,
+			"the mesh's outboundTrafficPolicy is REGISTRY_ONLY, which cuts every program of the host off from servers outside the mesh, "+
+				"such as package mirrors; add ServiceEntries or set capture.includeUsers on the host, and then annotate the group with "+
+				trafficPrefix+`includeOutboundIPRanges: "*", or list only the mesh's ranges there`)
 	}
 }

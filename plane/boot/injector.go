@@ -191,7 +191,8 @@ func (in *injector) addTracing(env map[string]string) {
 		if version := cmp.Or(in.notes[prefix+"service.version"], groupLabels(in.group)["app.kubernetes.io/version"]); version != "" {
 			attributes += ",service.version=" + version
 		}
-		env[otelVariable] = attributes + ",service.instance.id=" + cmp.Or(in.notes[prefix+"service.instance.id"], in.group.Namespace+"."+hostName+"."+in.group.Name)
+		env[otelVariable] = attributes + ",service.instance.id=" + cmp.Or(in.notes[prefix+"service.instance.id"],
+			in.group.Namespace+"."+hostName+"."+in.group.Name)
 	}
 }
 
@@ -220,7 +221,8 @@ func (in *injector) chooseCA(injection *onboardingv1.Injection) {
 	case port == "15010":
 		in.ignore(setting, "a host's token must not travel without TLS, so hosts ask istiod")
 	case notIP == nil && in.sidecar.GetIstiodAddress() == "":
-		in.warnings = append(in.warnings, setting+" has no name, so hosts dial it directly and not through the tunnel; give it a DNS name if they have no route to it")
+		in.warnings = append(in.warnings,
+			setting+" has no name, so hosts dial it directly and not through the tunnel; give it a DNS name if they have no route to it")
 		fallthrough
 	case notIP == nil, !inCluster && in.sidecar.GetIstiodAddress() != "":
 		injection.Environment["CA_ADDR"] = address
@@ -238,7 +240,8 @@ func (in *injector) capture(declared []uint32) (*onboardingv1.Capture, error) {
 	}{
 		{"includeOutboundIPRanges", "includeIPRanges", proxy.IncludeIPRanges}, {"excludeOutboundIPRanges", "excludeIPRanges", proxy.ExcludeIPRanges},
 		{"includeInboundPorts", "includeInboundPorts", proxy.IncludeInboundPorts}, {"excludeInboundPorts", "excludeInboundPorts", proxy.ExcludeInboundPorts},
-		{"includeOutboundPorts", "includeOutboundPorts", proxy.IncludeOutboundPorts}, {"excludeOutboundPorts", "excludeOutboundPorts", proxy.ExcludeOutboundPorts},
+		{"includeOutboundPorts", "includeOutboundPorts", proxy.IncludeOutboundPorts},
+		{"excludeOutboundPorts", "excludeOutboundPorts", proxy.ExcludeOutboundPorts},
 	} {
 		name := trafficPrefix + each.annotation
 		if _, set := notes[name]; set {
@@ -254,7 +257,8 @@ func (in *injector) capture(declared []uint32) (*onboardingv1.Capture, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings.OutboundListenPort, settings.InboundListenPort = in.listenPort("proxyListenPort", in.config.ProxyListenPort), in.listenPort("proxyInboundListenPort", in.config.ProxyInboundListenPort)
+	settings.OutboundListenPort, settings.InboundListenPort = in.listenPort("proxyListenPort", in.config.ProxyListenPort),
+		in.listenPort("proxyInboundListenPort", in.config.ProxyInboundListenPort)
 	in.warnOfRegistryOnly(settings)
 	return settings, nil
 }

@@ -32,7 +32,8 @@ func maxUnavailable(text string) (budget intstr.IntOrString, warning string) {
 	switch number, err := strconv.ParseInt(digits, 10, 32); {
 	case text == "":
 	case err != nil || number < 1 || number > maxBudget || share && number > 100:
-		warning = fmt.Sprintf(`annotation %s is %.40q, so the budget is 1; write a number from "1" to "%d", or a share from "1%%" to "100%%"`, maxUnavailableAnnotation, text, maxBudget)
+		warning = fmt.Sprintf(`annotation %s is %.40q, so the budget is 1; write a number from "1" to "%d", or a share from "1%%" to "100%%"`,
+			maxUnavailableAnnotation, text, maxBudget)
 	case share:
 		return intstr.FromString(fmt.Sprint(number, "%")), ""
 	default:
@@ -53,7 +54,8 @@ func maxSilence(text string) (limit time.Duration, warning string) {
 	}
 	limit, err := time.ParseDuration(strings.TrimSpace(text))
 	if err != nil || limit < 0 || limit > longestSilence {
-		return defaultMaxSilence, fmt.Sprintf(`annotation %s is %.40q, so the limit is 1h; write a time in seconds, minutes or hours, from "0s" to "168h"`, maxSilenceAnnotation, text)
+		return defaultMaxSilence, fmt.Sprintf(`annotation %s is %.40q, so the limit is 1h; write a time in seconds, minutes or hours, from "0s" to "168h"`,
+			maxSilenceAnnotation, text)
 	}
 	return limit, ""
 }
@@ -65,7 +67,8 @@ func drainLimit(text string) (limit *durationpb.Duration, warning string) {
 	}
 	parsed, err := time.ParseDuration(strings.TrimSpace(text))
 	if err != nil || parsed < 0 || parsed > longestDrain {
-		return nil, fmt.Sprintf(`annotation %s is %.40q, which is not valid, so the default of 15m applies; write a time with its unit, from "0s" to "24h"`, drainLimitAnnotation, text)
+		return nil, fmt.Sprintf(`annotation %s is %.40q, which is not valid, so the default of 15m applies; write a time with its unit, from "0s" to "24h"`,
+			drainLimitAnnotation, text)
 	}
 	return durationpb.New(parsed), ""
 }

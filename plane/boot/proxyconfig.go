@@ -41,7 +41,8 @@ func proxyConfigResource(object *networkingv1beta1.ProxyConfig) ProxyConfigResou
 	fields, _ := json.Marshal(&meshv1.ProxyConfig{
 		Concurrency: object.Spec.GetConcurrency(), ProxyMetadata: object.Spec.GetEnvironmentVariables(), Image: object.Spec.GetImage(),
 	})
-	return ProxyConfigResource{Namespace: object.Namespace, Name: object.Name, Selects: len(object.Spec.GetSelector().GetMatchLabels()) > 0, Fields: string(fields)}
+	return ProxyConfigResource{Namespace: object.Namespace, Name: object.Name,
+		Selects: len(object.Spec.GetSelector().GetMatchLabels()) > 0, Fields: string(fields)}
 }
 
 // layer is a proxy config's document, and what to call it in an error.

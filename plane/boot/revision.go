@@ -101,7 +101,8 @@ func (s *Source) missingRevision(ctx context.Context, revision string) error {
 		return webhook.Labels[revisionLabel] == revision && webhook.Labels[tagLabel] == ""
 	}) {
 		return fmt.Errorf("revision %q of Istio injects pods here, but ConfigMap %s is missing, as in a remote cluster; "+
-			"install the plane in the primary or config cluster, where istiod reads WorkloadEntries, or correct the plane's --istio-namespace", revision, configMap)
+			"install the plane in the primary or config cluster, where istiod reads WorkloadEntries, or correct the plane's --istio-namespace",
+			revision, configMap)
 	}
 	return fmt.Errorf("there is no revision %q of Istio (ConfigMap %s is missing); install it, or correct the label %s of the group or its namespace, or the plane's --istio-namespace",
 		revision, configMap, revisionLabel)

@@ -25,7 +25,8 @@ func escapedSize(environment map[string]string) int {
 
 func checkVariable(size int, what string) error {
 	if size > maxVariableSize {
-		return fmt.Errorf("the proxy config and %s take %d bytes once escaped as JSON, and the limit is %d; shorten proxyMetadata or the labels", what, size, maxVariableSize)
+		return fmt.Errorf("the proxy config and %s take %d bytes once escaped as JSON, and the limit is %d; shorten proxyMetadata or the labels",
+			what, size, maxVariableSize)
 	}
 	return nil
 }

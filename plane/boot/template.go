@@ -161,7 +161,8 @@ func newTemplate(group *networkingv1.WorkloadGroup, mesh Mesh, settings Settings
 		template.uninjected.capture = arrivals(declared)
 	default:
 	}
-	if err := template.inject(&injector{group: group, notes: notes, sidecar: sidecar, mesh: mesh, config: config, values: values, settings: settings}); err != nil {
+	if err := template.inject(&injector{group: group, notes: notes, sidecar: sidecar,
+		mesh: mesh, config: config, values: values, settings: settings}); err != nil {
 		return nil, err
 	}
 	return template, nil
@@ -189,11 +190,13 @@ func (t *Template) inject(in *injector) (err error) {
 	hbone, _ := strconv.ParseBool(in.proxy.metadata[onboardingv1.HBONEVariable])
 	t.ambient = hbone || bool(in.values.Pilot.Env.Ambient)
 	if hbone && !config.AcceptsHBONE() && !t.Workload().CallsOnly {
-		in.ignore(onboardingv1.HBONEVariable, "outside transparent mode nothing would keep HBONE from the host's other ports, so ambient callers send plaintext; call it through a waypoint")
+		in.ignore(onboardingv1.HBONEVariable,
+			"outside transparent mode nothing would keep HBONE from the host's other ports, so ambient callers send plaintext; call it through a waypoint")
 	}
 	if config.AcceptsHBONE() && mode == onboardingv1.Mode_MODE_EXPLICIT {
-		in.warnings = append(in.warnings, "the group's label "+tunnelLabel+" keeps HBONE on in explicit mode, where the mesh can reach any port of the host through port 15008, SSH too; "+
-			"remove the label, or allow only the application's ports in an AuthorizationPolicy")
+		in.warnings = append(in.warnings,
+			"the group's label "+tunnelLabel+" keeps HBONE on in explicit mode, where the mesh can reach any port of the host through port 15008, SSH too; "+
+				"remove the label, or allow only the application's ports in an AuthorizationPolicy")
 	}
 	t.Warnings = in.warnings
 	if warning := in.mesh.gatewayWarning(config.Environment()[networkVariable], in.values); warning != "" {
@@ -269,7 +272,8 @@ func (t *Template) WaitingWarnings(running *onboardingv1.SidecarState) []string 
 		if !running.GetInjected() && !proto.Equal(t.config.GetCapture(), t.uninjected.capture) {
 			names = "the mesh-wide capture settings, " + names
 		}
-		return []string{fmt.Sprintf("settings wait for the sidecar's next replacement (%s); to replace the group's sidecars in turn now, give the WorkloadGroup's annotation %s a new value", names, ApplyAnnotation)}
+		return []string{fmt.Sprintf("settings wait for the sidecar's next replacement (%s); to replace the group's sidecars in turn now, give the WorkloadGroup's annotation %s a new value",
+			names, ApplyAnnotation)}
 	}
 	return nil
 }

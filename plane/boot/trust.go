@@ -53,7 +53,8 @@ func (s *Source) Trust(ctx context.Context, namespace, revision string) (trust T
 	var unusable error
 	trust.RevocationList, unusable = s.checked(RevocationsKey+" of "+namespace+"/"+name, data[RevocationsKey], checkRevocations)
 	if unusable != nil {
-		trust.Warning = fmt.Sprintf("the host gets no revocation list, so it trusts revoked CAs: %s of ConfigMap %s/%s %v", RevocationsKey, namespace, name, unusable)
+		trust.Warning = fmt.Sprintf("the host gets no revocation list, so it trusts revoked CAs: %s of ConfigMap %s/%s %v",
+			RevocationsKey, namespace, name, unusable)
 	}
 	return trust, nil
 }
@@ -67,7 +68,8 @@ func (s *Source) roots(ctx context.Context, namespace string, values injectorVal
 	name := cmp.Or(values.Global.TrustBundleName, "istio-ca-root-cert")
 	data, found, err := s.configMap(ctx, namespace, name)
 	if err == nil && !found {
-		err = fmt.Errorf("istiod has not published ConfigMap %s in namespace %s; check that it runs and that its discoverySelectors include the namespace", name, namespace)
+		err = fmt.Errorf("istiod has not published ConfigMap %s in namespace %s; check that it runs and that its discoverySelectors include the namespace",
+			name, namespace)
 	}
 	return data[RootsKey], fmt.Sprintf("%s of ConfigMap %s/%s", RootsKey, namespace, name), err
 }

@@ -110,7 +110,8 @@ func (m Mesh) values() (injectorValues, error) {
 	values.Global.Proxy.IncludeIPRanges, values.Global.Proxy.IncludeInboundPorts = "*", "*"
 	// Read as YAML, so that a tag or a port written as a number becomes text.
 	var err error
-	values.unreadable, err = tolerate(yaml.Unmarshal([]byte(m.Values), &values), "global", "global.proxy", "global.proxy.clusterDomain", "global.meshID", "global.multiCluster", "global.multiCluster.clusterName")
+	values.unreadable, err = tolerate(yaml.Unmarshal([]byte(m.Values), &values),
+		"global", "global.proxy", "global.proxy.clusterDomain", "global.meshID", "global.multiCluster", "global.multiCluster.clusterName")
 	if err != nil {
 		return values, fmt.Errorf("the values in ConfigMap %s/%s are not valid: %w", m.Namespace, Revised(injectorConfigMap, m.Revision), err)
 	}

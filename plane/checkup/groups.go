@@ -30,7 +30,8 @@ func (c *checker) listGroups(ctx context.Context) {
 	for _, namespace := range served {
 		if namespace != "" {
 			if found, err := kube.Find(ctx, c.cluster, client.ObjectKey{Name: namespace}, new(corev1.Namespace)); err == nil && !found {
-				c.add(TopicGroups, namespace, Failed, "the namespace does not exist, and the plane cannot start without it; create it, or take it off the plane's namespaces")
+				c.add(TopicGroups, namespace, Failed,
+					"the namespace does not exist, and the plane cannot start without it; create it, or take it off the plane's namespaces")
 				continue
 			}
 		}
@@ -113,13 +114,15 @@ func (c *checker) warningsOf(ctx context.Context, group *networkingv1.WorkloadGr
 	for _, entry := range entries.Items {
 		table.Replace(nil, entry)
 	}
-	newHost := &onboardingv1.HostState{Sidecar: &onboardingv1.SidecarState{Generation: template.Generation(""), Defaults: onboardingv1.CurrentDefaults, Injected: true, Hbone: true}}
+	newHost := &onboardingv1.HostState{Sidecar: &onboardingv1.SidecarState{Generation: template.Generation(""),
+		Defaults: onboardingv1.CurrentDefaults, Injected: true, Hbone: true}}
 	var record registration.WorkloadAutoRegistration
 	record.Status.Entry, _ = template.EntryStatus(newHost, record.Status.Entry, false)
 	found := table.To(routes.Entry{Namespace: group.Namespace, Spec: boot.Entry(group, &record), Cluster: template.Cluster, Network: template.ClusterNetwork})
 	warnings := slices.Concat(template.Warnings, template.CaptureWarnings(found.Ports(), newHost.GetSidecar()), found.Warnings(template.Workload()))
 	if record.Status.Entry.HBONE {
-		c.add(TopicGroups, client.ObjectKeyFromObject(group).String(), OK, "ambient callers dial TCP port 15008 of its new hosts, which their firewalls must let in")
+		c.add(TopicGroups, client.ObjectKeyFromObject(group).String(), OK,
+			"ambient callers dial TCP port 15008 of its new hosts, which their firewalls must let in")
 	}
 	account := client.ObjectKey{Namespace: group.Namespace, Name: boot.ServiceAccount(group)}
 	if found, err := kube.Find(ctx, c.cluster, account, new(corev1.ServiceAccount)); err != nil {

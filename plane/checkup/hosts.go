@@ -29,7 +29,8 @@ func (c *checker) checkHosts(ctx context.Context) {
 			continue
 		}
 		if failure := spec.LookUpFailure; failure != nil {
-			c.add(TopicHosts, name, Warning, "its look-ups have failed since %s, so policy judges it by old facts: %s", failure.Since.UTC().Format(time.RFC3339), failure.Message)
+			c.add(TopicHosts, name, Warning, "its look-ups have failed since %s, so policy judges it by old facts: %s",
+				failure.Since.UTC().Format(time.RFC3339), failure.Message)
 		}
 		switch {
 		case spec.Corrected != nil && !c.admitsCorrected(ctx, name, spec), spec.LookUpFailure != nil:
@@ -60,7 +61,9 @@ func (c *checker) admitsCorrected(ctx context.Context, name string, spec *onboar
 	if err != nil {
 		c.add(TopicHosts, name, Warning, "its cloud's facts have changed, and cannot be judged: %v", err)
 	} else if !decision.Admitted {
-		c.add(TopicHosts, name, Warning, "it is admitted only by old facts, and will be refused after its next stop: %s; change the policy, or run `onboarding-plane evict %s`", decision.Reason, name)
+		c.add(TopicHosts, name, Warning,
+			"it is admitted only by old facts, and will be refused after its next stop: %s; change the policy, or run `onboarding-plane evict %s`",
+			decision.Reason, name)
 	}
 	return decision.Admitted
 }

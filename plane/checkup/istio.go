@@ -65,7 +65,8 @@ func (c *checker) checkRevision(ctx context.Context, revision string) {
 	}
 	c.checkSidecar(ctx, subject, image)
 	if !found {
-		c.add(TopicEviction, subject, Warning, "there is no Deployment %s to read the certificates' lifetimes from. By istiod's defaults, %s", name, c.afterEviction(revision, nil))
+		c.add(TopicEviction, subject, Warning, "there is no Deployment %s to read the certificates' lifetimes from. By istiod's defaults, %s",
+			name, c.afterEviction(revision, nil))
 		return
 	}
 	ca, _ := c.source.CAAddress(ctx, revision)

@@ -31,7 +31,8 @@ func (c *checker) checkAddress(ctx context.Context) {
 	var service corev1.Service
 	if found, _ := kube.Find(ctx, c.cluster, client.ObjectKey{Namespace: c.Namespace, Name: chartName}, &service); found &&
 		service.Spec.Type == corev1.ServiceTypeLoadBalancer && len(service.Status.LoadBalancer.Ingress) == 0 {
-		c.add(TopicAddress, advertised.Endpoint, Warning, "Service %s/%s has no load balancer yet; wait for it, or choose another service.type", c.Namespace, chartName)
+		c.add(TopicAddress, advertised.Endpoint, Warning,
+			"Service %s/%s has no load balancer yet; wait for it, or choose another service.type", c.Namespace, chartName)
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"h2"}}
 	if trusted, err := roots.Parse(advertised.TrustBundle); err == nil {
@@ -41,7 +42,8 @@ func (c *checker) checkAddress(ctx context.Context) {
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", advertised.Endpoint)
 	if err != nil {
-		c.add(TopicAddress, advertised.Endpoint, Warning, "this machine cannot reach it; if hosts cannot either, correct advertise.host, its DNS record or the firewall: %v", err)
+		c.add(TopicAddress, advertised.Endpoint, Warning,
+			"this machine cannot reach it; if hosts cannot either, correct advertise.host, its DNS record or the firewall: %v", err)
 		return
 	}
 	defer conn.Close()
@@ -49,7 +51,8 @@ func (c *checker) checkAddress(ctx context.Context) {
 	secure := tls.Client(conn, config)
 	switch err := secure.HandshakeContext(ctx); {
 	case err != nil:
-		c.add(TopicAddress, advertised.Endpoint, Failed, "hosts will not trust what answers there; point advertise.host at the plane, or give advertise.trustBundle the gateway's root: %v", err)
+		c.add(TopicAddress, advertised.Endpoint, Failed,
+			"hosts will not trust what answers there; point advertise.host at the plane, or give advertise.trustBundle the gateway's root: %v", err)
 	case secure.ConnectionState().NegotiatedProtocol != "h2":
 		c.add(TopicAddress, advertised.Endpoint, Failed, "what answers there does not speak HTTP/2; have the gateway pass TLS through, or turn HTTP/2 on")
 	default:
@@ -64,7 +67,8 @@ func (c *checker) checkRBAC(ctx context.Context) {
 		return
 	}
 	c.checkRights(ctx, "the cluster", "", "watch namespaces", "watch mutatingwebhookconfigurations.admissionregistration.k8s.io")
-	c.checkRights(ctx, c.Namespace, c.Namespace, "update secrets", "update configmaps", "update leases.coordination.k8s.io", "create enrollments.onboarding.mesh.internal",
+	c.checkRights(ctx, c.Namespace, c.Namespace, "update secrets", "update configmaps",
+		"update leases.coordination.k8s.io", "create enrollments.onboarding.mesh.internal",
 		"update groupstates.onboarding.mesh.internal")
 	c.checkRights(ctx, c.IstioNamespace, c.IstioNamespace, "watch configmaps", "watch services", "watch proxyconfigs.networking.istio.io")
 	served := c.Namespaces

@@ -140,7 +140,8 @@ func (s *Server) overview(r *http.Request) (overview, error) {
 }
 
 func summarise(now snapshot, namespace string) overview {
-	o := overview{tally: newTally(), Namespace: namespace, Worst: []row{}, Groups: []*group{}, Rollouts: rolloutRows(now.rollouts), Brakes: []fleet.GroupEvent{}, Refused: []fleet.GroupEvent{}}
+	o := overview{tally: newTally(), Namespace: namespace, Worst: []row{}, Groups: []*group{},
+		Rollouts: rolloutRows(now.rollouts), Brakes: []fleet.GroupEvent{}, Refused: []fleet.GroupEvent{}}
 	if now.gaps != nil {
 		o.Gaps = now.gaps.Error()
 	}
@@ -235,7 +236,8 @@ func hasWords(h *fleet.Host, words []string) bool {
 	if len(words) == 0 {
 		return true
 	}
-	known := append(h.OwnLabels(), h.FullName(), groupOf(h), h.Address, h.LastAddress, h.Hostname, h.Workload, h.Locality, h.SidecarVersion, h.AgentVersion, string(h.State), h.Verdict())
+	known := append(h.OwnLabels(), h.FullName(), groupOf(h), h.Address, h.LastAddress, h.Hostname,
+		h.Workload, h.Locality, h.SidecarVersion, h.AgentVersion, string(h.State), h.Verdict())
 	text := strings.ToLower(strings.Join(known, " "))
 	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }

@@ -89,7 +89,8 @@ func (t Targets) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	groups, namespaces := []targetGroup{}, r.URL.Query()["namespace"]
 	for i := range records.Items {
 		record := &records.Items[i]
-		if address, _ := netip.ParseAddr(record.Status.Address); hosts.MayDial(address, t.Ranges, nil) && (namespaces == nil || slices.Contains(namespaces, record.Namespace)) {
+		if address, _ := netip.ParseAddr(record.Status.Address); hosts.MayDial(address, t.Ranges, nil) &&
+			(namespaces == nil || slices.Contains(namespaces, record.Namespace)) {
 			groups = append(groups, groupOf(record))
 		}
 	}

@@ -41,7 +41,8 @@ func (e *Enroller) Authorize(ctx context.Context, enrollment *onboarding.Enrollm
 	spec := &enrollment.Spec
 	f := facts{enrollment: enrollment, trusted: e.Attestor.Trusts(spec.Identity), now: time.Now()}
 	var err error
-	if f.registered, err = kube.Find(ctx, e.Cluster, HostKey(enrollment), new(registration.WorkloadAutoRegistration), client.UnsafeDisableDeepCopy); err != nil {
+	if f.registered, err = kube.Find(ctx, e.Cluster, HostKey(enrollment),
+		new(registration.WorkloadAutoRegistration), client.UnsafeDisableDeepCopy); err != nil {
 		return Authorization{}, err
 	}
 	if group != nil {
@@ -64,7 +65,8 @@ func authorize(f facts) (a Authorization) {
 		refusal := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNTRUSTED_SOURCE, "upgrade the plane to the version that enrolled the host", "%v", unknown)
 		return Authorization{Link: refusal, Stream: refusal, Objection: refusal}
 	case !f.trusted:
-		untrusted := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNTRUSTED_SOURCE, "if that is a mistake, put it back in the plane's identity configuration",
+		untrusted := onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNTRUSTED_SOURCE,
+			"if that is a mistake, put it back in the plane's identity configuration",
 			"the plane no longer trusts this host's account, project, subscription or issuer")
 		return Authorization{Link: untrusted, Stream: untrusted, Objection: untrusted}
 	case f.decision == nil:

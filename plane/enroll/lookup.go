@@ -98,7 +98,8 @@ func Barred(enrollment *onboarding.Enrollment) *onboardingv1.Refusal {
 	switch spec := enrollment.Spec; {
 	case spec.Evicted && spec.WholeHostEvicted:
 		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_EVICTED,
-			"to undo that, run `onboarding-plane readmit --whole-host "+spec.Namespace+"/"+spec.Host+"`", "an operator has evicted this host, with all its workloads")
+			"to undo that, run `onboarding-plane readmit --whole-host "+spec.Namespace+"/"+spec.Host+"`",
+			"an operator has evicted this host, with all its workloads")
 	case spec.Evicted:
 		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_EVICTED,
 			"to undo that, run `onboarding-plane readmit "+spec.Namespace+"/"+spec.Host+"`", "an operator has evicted this host")

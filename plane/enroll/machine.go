@@ -83,20 +83,24 @@ func judgeNeighbours(neighbours []onboarding.Enrollment, join Join, rebinds func
 		// Enrollments of whole hosts have never had a say in each other.
 		case spec.Workload == "" && join.Workload == "":
 		case spec.WholeHostEvicted, spec.Evicted && (spec.Workload == "" || sameGroup):
-			return onboardingv1.Refuse(onboardingv1.Refusal_REASON_EVICTED, "to undo that, run `onboarding-plane readmit --whole-host` on it", "an operator has evicted this host")
+			return onboardingv1.Refuse(onboardingv1.Refusal_REASON_EVICTED,
+				"to undo that, run `onboarding-plane readmit --whole-host` on it", "an operator has evicted this host")
 		case !sameKey && !rebinds(spec):
 			return keyMismatch("if the host lost its state, " + forget)
 		case !sameKey:
 		case spec.Workload == "" || join.Workload == "":
-			return onboardingv1.Refuse(onboardingv1.Refusal_REASON_WORKLOAD_CONFLICT, forget, "a host joins either as a whole or by its workloads, and this one is enrolled in the other form")
+			return onboardingv1.Refuse(onboardingv1.Refusal_REASON_WORKLOAD_CONFLICT, forget,
+				"a host joins either as a whole or by its workloads, and this one is enrolled in the other form")
 		case sameGroup:
-			return onboardingv1.Refuse(onboardingv1.Refusal_REASON_WORKLOAD_CONFLICT, forget, "the host already has a workload in group %s, by another proof", join.Group)
+			return onboardingv1.Refuse(onboardingv1.Refusal_REASON_WORKLOAD_CONFLICT, forget,
+				"the host already has a workload in group %s, by another proof", join.Group)
 		default:
 			workloads[other.Name] = true
 		}
 	}
 	if len(workloads) >= onboardingv1.MaxWorkloads {
-		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_WORKLOAD_CONFLICT, forget, "the host already has %d workloads, which is the limit", onboardingv1.MaxWorkloads)
+		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_WORKLOAD_CONFLICT, forget,
+			"the host already has %d workloads, which is the limit", onboardingv1.MaxWorkloads)
 	}
 	return nil
 }
@@ -119,7 +123,8 @@ func (e *Enroller) revokeOldKeys(ctx context.Context, enrollment *onboarding.Enr
 	neighbours, err := e.neighbours(ctx, enrollment, enrollment.Spec.PublicKey)
 	for i := range neighbours {
 		other := &neighbours[i]
-		if err != nil || bytes.Equal(other.Spec.PublicKey, enrollment.Spec.PublicKey) || !mayRebind(e.Attestor.Rebind(), &other.Spec, enrollment.Spec.Cloud, time.Now()) {
+		if err != nil || bytes.Equal(other.Spec.PublicKey, enrollment.Spec.PublicKey) ||
+			!mayRebind(e.Attestor.Rebind(), &other.Spec, enrollment.Spec.Cloud, time.Now()) {
 			continue
 		}
 		if (other.Spec.Workload == "") != (enrollment.Spec.Workload == "") && !other.Spec.Evicted {

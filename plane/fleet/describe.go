@@ -35,7 +35,8 @@ type Event struct {
 
 // Describe returns a host with its events, oldest first.
 func (f Fleet) Describe(ctx context.Context, host Host) (Description, error) {
-	d := Description{Host: host, Enrollment: host.enrollment.Name, Proof: host.enrollment.Spec.Identity, Conditions: []registration.Condition{}, Events: []Event{}}
+	d := Description{Host: host, Enrollment: host.enrollment.Name, Proof: host.enrollment.Spec.Identity,
+		Conditions: []registration.Condition{}, Events: []Event{}}
 	if host.record != nil {
 		d.Conditions = append(d.Conditions, host.record.Status.Conditions...)
 	}

@@ -47,7 +47,8 @@ func (f Filter) selects(h Host) bool {
 
 // Hosts lists the enrolled hosts, by namespace and name.
 func (f Fleet) Hosts(ctx context.Context, filter Filter) ([]Host, error) {
-	shown := hostRecords{registered: map[types.NamespacedName]*registration.WorkloadAutoRegistration{}, absent: map[types.NamespacedName]*onboarding.AbsentHost{}}
+	shown := hostRecords{registered: map[types.NamespacedName]*registration.WorkloadAutoRegistration{},
+		absent: map[types.NamespacedName]*onboarding.AbsentHost{}}
 	enrollments, err := f.enrollments(ctx, filter, shown)
 	if apierrors.IsForbidden(err) && enrollments == nil {
 		err = f.inVisible(ctx, filter.Namespace, func(namespace string) error { return shown.read(ctx, f.Cluster, namespace, filter.Name) })

@@ -41,7 +41,8 @@ func (f Fleet) CheckGroup(ctx context.Context, group types.NamespacedName) error
 	if group.Namespace != "" && apierrors.IsNotFound(f.Cluster.Get(ctx, client.ObjectKey{Name: group.Namespace}, new(corev1.Namespace))) {
 		return fmt.Errorf("namespace %.70q does not exist; %s", group.Namespace, suggest(group, names, "see `kubectl get workloadgroups -A`"))
 	}
-	return fmt.Errorf("WorkloadGroup %.330s does not exist; %s", strings.TrimPrefix(group.String(), "/"), suggest(group, names, "create it first, or see `kubectl get workloadgroups -A`"))
+	return fmt.Errorf("WorkloadGroup %.330s does not exist; %s", strings.TrimPrefix(group.String(), "/"),
+		suggest(group, names, "create it first, or see `kubectl get workloadgroups -A`"))
 }
 
 // Rollouts lists both kinds in a namespace, or with "" all that the caller may see.

@@ -114,9 +114,11 @@ func enrollmentOfAbsent(absent *onboarding.AbsentHost) *onboarding.Enrollment {
 }
 
 func shownEnrollment(host metav1.Object, group string, identity registration.Identity, shown registration.EnrollmentStatus) *onboarding.Enrollment {
-	return &onboarding.Enrollment{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: cmp.Or(shown.Created, host.GetCreationTimestamp())}, Spec: onboarding.EnrollmentSpec{
-		Namespace: host.GetNamespace(), Host: host.GetName(), Group: group, Identity: identity, Workload: shown.Workload, Cordoned: shown.Cordoned, ClusterLabels: shown.ClusterLabels,
-	}}
+	return &onboarding.Enrollment{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: cmp.Or(shown.Created, host.GetCreationTimestamp())},
+		Spec: onboarding.EnrollmentSpec{
+			Namespace: host.GetNamespace(), Host: host.GetName(), Group: group, Identity: identity,
+			Workload: shown.Workload, Cordoned: shown.Cordoned, ClusterLabels: shown.ClusterLabels,
+		}}
 }
 
 // newHost joins an enrollment with its registration or its AbsentHost. Both may be nil.
@@ -125,7 +127,8 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 	h := Host{
 		Namespace: spec.Namespace, Name: spec.Host, Group: spec.Group, State: Absent, Identity: string(kind.TraitsOf(spec.Identity).Name),
 		Enrolled: enrollment.CreationTimestamp.UTC(), MeshRoots: []string{}, PlaneRoots: []string{}, Warnings: []string{},
-		Labels: map[string]string{}, Workload: spec.Workload, HostPorts: map[string]int32{}, Token: enroll.TokenOf(spec.Identity), enrollment: enrollment, record: record,
+		Labels: map[string]string{}, Workload: spec.Workload, HostPorts: map[string]int32{},
+		Token: enroll.TokenOf(spec.Identity), enrollment: enrollment, record: record,
 	}
 	h.Task = taskOf(spec.Identity)
 	if record == nil && absent != nil {
@@ -146,7 +149,8 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 		h.Address, h.CertificateRoot, h.RejectedConfig = status.Address, status.CertificateRoot, status.RejectedConfig()
 		h.Draining, h.DrainingConnections = status.Sidecar.Draining, status.Sidecar.DrainingConnections
 		h.AgentVersion, h.SidecarVersion, h.Revision = report.Agent.Version, report.Sidecar.Istio.Version, report.Sidecar.Istio.Revision
-		h.MeshRoots, h.PlaneRoots, h.Warnings = append(h.MeshRoots, status.MeshRoots...), append(h.PlaneRoots, status.PlaneRoots...), append(h.Warnings, status.Warnings...)
+		h.MeshRoots, h.PlaneRoots, h.Warnings = append(h.MeshRoots, status.MeshRoots...),
+			append(h.PlaneRoots, status.PlaneRoots...), append(h.Warnings, status.Warnings...)
 		if problem := status.Sidecar.Problem; problem != "" {
 			h.Warnings = append(h.Warnings, "the sidecar cannot be changed: "+problem)
 		}
@@ -154,7 +158,8 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 			h.Warnings = append(h.Warnings, "the group's new probe fails, so the host keeps its old one: "+problem)
 		}
 		if status.Sidecar.OwnChange != "" {
-			h.Warnings = append(h.Warnings, "a restart, or a change of the host's labels, sidecar settings or probe, is under way, or waits for its turn; `kubectl describe workloadgroup` shows whom it waits for")
+			h.Warnings = append(h.Warnings,
+				"a restart, or a change of the host's labels, sidecar settings or probe, is under way, or waits for its turn; `kubectl describe workloadgroup` shows whom it waits for")
 		}
 		if reason := status.Sidecar.WithdrawalReason; reason != "" && h.Healthy {
 			h.Warnings = append(h.Warnings, "the host will be withdrawn for its next change, since "+reason)

@@ -47,7 +47,8 @@ func (f Fleet) Inspect(ctx context.Context, host Host, inspection onboarding.Ins
 		return err
 	}
 	defer conn.Close()
-	answer, err := onboardingv1.NewOperatorServiceClient(conn).Inspect(ctx, &onboardingv1.InspectRequest{Namespace: request.Namespace, Name: request.Name, Secret: secret})
+	answer, err := onboardingv1.NewOperatorServiceClient(conn).Inspect(ctx,
+		&onboardingv1.InspectRequest{Namespace: request.Namespace, Name: request.Name, Secret: secret})
 	if err == nil {
 		err = copyPieces(out, answer.Recv)
 	}
@@ -57,7 +58,8 @@ func (f Fleet) Inspect(ctx context.Context, host Host, inspection onboarding.Ins
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case problem.Code() == codes.Unavailable, problem.Code() == codes.Unimplemented:
-		return fmt.Errorf("cannot reach the plane at %s: %s; this machine must reach the port that hosts use, or give another way to it with --plane-address", address, problem.Message())
+		return fmt.Errorf("cannot reach the plane at %s: %s; this machine must reach the port that hosts use, or give another way to it with --plane-address",
+			address, problem.Message())
 	default:
 		return errors.New(problem.Message())
 	}

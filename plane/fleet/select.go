@@ -69,7 +69,8 @@ func (f Fleet) Find(ctx context.Context, name types.NamespacedName) (Host, error
 		return Host{}, err
 	}
 	return f.one(ctx, name, hosts, func(h Host) bool {
-		return h.Name == name.Name || cmp.Or(h.Address, h.LastAddress) == name.Name || strings.EqualFold(h.Hostname, name.Name) || h.Task != nil && h.Task.ID == name.Name
+		return h.Name == name.Name || cmp.Or(h.Address, h.LastAddress) == name.Name ||
+			strings.EqualFold(h.Hostname, name.Name) || h.Task != nil && h.Task.ID == name.Name
 	})
 }
 
@@ -94,7 +95,8 @@ func (f Fleet) one(ctx context.Context, name types.NamespacedName, hosts []Host,
 	case 1:
 		return found[0], nil
 	}
-	return Host{}, fmt.Errorf("%d hosts match %q, such as %s and %s; name one as NAMESPACE/HOST", len(found), name.Name, found[0].FullName(), found[1].FullName())
+	return Host{}, fmt.Errorf("%d hosts match %q, such as %s and %s; name one as NAMESPACE/HOST",
+		len(found), name.Name, found[0].FullName(), found[1].FullName())
 }
 
 // missing says why there is no such host, as far as can be found out.

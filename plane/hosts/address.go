@@ -66,7 +66,8 @@ func (h *Hosts) holders(ctx context.Context, address string) (found []Holder) {
 		name := client.ObjectKeyFromObject(object)
 		if !slices.ContainsFunc(found, func(each Holder) bool { return each.Name == name }) {
 			record, _ := kube.Get[registration.WorkloadAutoRegistration](ctx, h.Cluster, name, client.UnsafeDisableDeepCopy)
-			holder := Holder{Name: name, Group: object.GetLabels()[kube.GroupLabel], Network: network, Created: object.GetCreationTimestamp().Time, Registration: record}
+			holder := Holder{Name: name, Group: object.GetLabels()[kube.GroupLabel],
+				Network: network, Created: object.GetCreationTimestamp().Time, Registration: record}
 			if enrollment, _ := enroll.OfHost(ctx, h.Cluster, name); enrollment != nil && enrollment.Spec.Workload != "" {
 				holder.MachineKey = enrollment.Spec.PublicKey
 			}
@@ -96,7 +97,8 @@ type placement struct {
 
 func (d *decider) place(record *registration.WorkloadAutoRegistration) placement {
 	if d.Entry != nil && !d.ownsEntry() {
-		return placement{objection: &onboardingv1.Health{Reason: onboardingv1.HealthNameInUse, Message: "somebody else made a WorkloadEntry named " + d.Entry.Name + "; delete it"}}
+		return placement{objection: &onboardingv1.Health{Reason: onboardingv1.HealthNameInUse,
+			Message: "somebody else made a WorkloadEntry named " + d.Entry.Name + "; delete it"}}
 	}
 	address, objection := chooseAddress(record.Spec.Registration, d.Link.Source)
 	if objection != nil {
@@ -140,7 +142,8 @@ func chooseAddress(report registration.Report, source netip.Addr) (string, *onbo
 	text := report.Host.Addresses[i].IP
 	// A loopback or link-local address would send callers to their own machine or its metadata service.
 	if address, err := netip.ParseAddr(text); err != nil || !address.IsGlobalUnicast() && (!address.IsLoopback() || !source.IsLoopback()) {
-		return "", &onboardingv1.Health{Reason: onboardingv1.HealthNoAddress, Message: text + " cannot be reached from other machines; name another address with --address"}
+		return "", &onboardingv1.Health{Reason: onboardingv1.HealthNoAddress,
+			Message: text + " cannot be reached from other machines; name another address with --address"}
 	}
 	return text, nil
 }
@@ -176,10 +179,12 @@ func (d *decider) takeAddress(address string, networks []string) (taken placemen
 			"%s already has address %s on this network; remove that host or entry, or give this one another address or network", entry, address)}
 		sameGroup := sameNamespace && holder.Group == naming.LabelValue(d.Group.Name)
 		if record := holder.Registration; record != nil && isLost(&record.Status) && (sameGroup || cloudConfirms(d.Enrollment, address)) {
-			taken.removal = &Write{Kind: RemoveHolder, Object: record.DeepCopy(), Audit: Audit{"remove", "removed a dead host whose address is reused"}, Events: []kube.Event{
-				// AddressReused means that a new host took the address of a dead one, whose records were removed.
-				{Reason: "AddressReused", Action: "Remove", Message: fmt.Sprintf("%s took address %s from %s, which is gone", taker, address, holder.Name), Normal: true},
-			}}
+			taken.removal = &Write{Kind: RemoveHolder, Object: record.DeepCopy(),
+				Audit: Audit{"remove", "removed a dead host whose address is reused"}, Events: []kube.Event{
+					// AddressReused means that a new host took the address of a dead one, whose records were removed.
+					{Reason: "AddressReused", Action: "Remove",
+						Message: fmt.Sprintf("%s took address %s from %s, which is gone", taker, address, holder.Name), Normal: true},
+				}}
 		}
 		break
 	}

@@ -28,9 +28,12 @@ type assignment struct {
 func (d *decider) assign() assignment {
 	state, settings := d.Link.State, &d.Settings
 	running, last := state.GetSidecar(), d.lastProven()
-	a := assignment{template: settings.Template, problem: settings.Invalid, revision: cmp.Or(settings.Revision, last.ProvenRevision), account: boot.ServiceAccount(d.Group)}
+	a := assignment{template: settings.Template, problem: settings.Invalid,
+		revision: cmp.Or(settings.Revision, last.ProvenRevision), account: boot.ServiceAccount(d.Group)}
 	if asked := state.GetRevision(); asked != "" && asked != a.revision {
-		a.warnings = append(a.warnings, fmt.Sprintf("the host asks for Istio revision %q, but runs its group's, which is %q; remove sidecar.istio.revision or relabel the group", asked, a.revision))
+		a.warnings = append(a.warnings,
+			fmt.Sprintf("the host asks for Istio revision %q, but runs its group's, which is %q; remove sidecar.istio.revision or relabel the group",
+				asked, a.revision))
 	}
 	target := ""
 	if current := a.template; current != nil {

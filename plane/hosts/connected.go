@@ -202,7 +202,8 @@ func (d *decider) warnings(problem string) (warnings []string) {
 // describe fills in the status of a connected host's registration.
 func (d *decider) describe(record *registration.WorkloadAutoRegistration) {
 	status, link, spec := &record.Status, d.Link, &d.Enrollment.Spec
-	status.ActiveAgentConnection = &registration.AgentConnection{ConnectedTo: d.Replica, Since: &metav1.MicroTime{Time: link.Since}, Instance: link.Hello.GetInstance()}
+	status.ActiveAgentConnection = &registration.AgentConnection{ConnectedTo: d.Replica,
+		Since: &metav1.MicroTime{Time: link.Since}, Instance: link.Hello.GetInstance()}
 	status.LastSeen, status.Silence, status.Machine = nil, registration.Silence{}, cmp.Or(link.Hello.GetMachine(), status.Machine)
 	status.MeshRoots, status.PlaneRoots = link.State.GetMeshRoots(), link.State.GetPlaneRoots()
 	status.Hostname, status.StatusPort = link.State.GetHostname(), int32(link.State.GetStatusPort()) //nolint:gosec // The link has bounded it.

@@ -43,5 +43,6 @@ func (d *decider) damp(health, last *onboardingv1.Health) *onboardingv1.Health {
 	}
 	d.wake(wait)
 	return &onboardingv1.Health{Reason: onboardingv1.HealthFlapping, Message: fmt.Sprintf(
-		"the host's health keeps changing, so it returns to rotation at most once in %s; mend the application, or raise the probe's failureThreshold", recoveries.period)}
+		"the host's health keeps changing, so it returns to rotation at most once in %s; mend the application, or raise the probe's failureThreshold",
+		recoveries.period)}
 }

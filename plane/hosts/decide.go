@@ -148,7 +148,8 @@ func (d *decider) removal(health *onboardingv1.Health, needs Objects) {
 // dismissal ends the grace period of a host that policy no longer admits.
 func (d *decider) dismissal() *Write {
 	e := d.Enrollment
-	if !d.Leading || !d.Verdict.Dismiss || e == nil || e.Spec.Dismissed || e.Spec.UnadmittedSince == nil || d.Now.Sub(e.Spec.UnadmittedSince.Time) < d.Timing.Grace {
+	if !d.Leading || !d.Verdict.Dismiss || e == nil || e.Spec.Dismissed ||
+		e.Spec.UnadmittedSince == nil || d.Now.Sub(e.Spec.UnadmittedSince.Time) < d.Timing.Grace {
 		return nil
 	}
 	dismissed := e.DeepCopy()

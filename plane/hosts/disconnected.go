@@ -107,7 +107,8 @@ func disconnect(record *registration.WorkloadAutoRegistration, reason, message s
 }
 
 func lost() *onboardingv1.Health {
-	return &onboardingv1.Health{Reason: onboardingv1.HealthHostLost, Message: "the agent has not been heard from; check that the host is up and can reach the plane"}
+	return &onboardingv1.Health{Reason: onboardingv1.HealthHostLost,
+		Message: "the agent has not been heard from; check that the host is up and can reach the plane"}
 }
 
 // clearEntry deletes an entry that has outlasted its registration, as when a tool
@@ -134,6 +135,7 @@ func silenceEvents(before, after *registration.Status) []kube.Event {
 		return nil
 	}
 	// AgentSilent means that the agent does not answer but its sidecar does, so the host keeps its traffic for now.
-	return []kube.Event{{Reason: "AgentSilent", Action: "Keep", Message: "the agent is silent, but its sidecar answers, so the host keeps its traffic for now; " +
-		"nobody reports its probe meanwhile, so check that the agent runs and can reach the plane"}}
+	return []kube.Event{{Reason: "AgentSilent", Action: "Keep",
+		Message: "the agent is silent, but its sidecar answers, so the host keeps its traffic for now; " +
+			"nobody reports its probe meanwhile, so check that the agent runs and can reach the plane"}}
 }

@@ -26,6 +26,7 @@ func (d *decider) falseAddress() *onboardingv1.Refusal {
 	if address == "" || cloudConfirms(d.Enrollment, address) {
 		return nil
 	}
-	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_PROOF_FORGED, "a task registers its private address only; remove --address, and settings.connectedOver",
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_PROOF_FORGED,
+		"a task registers its private address only; remove --address, and settings.connectedOver",
 		"ECS does not list address %s for this task", address)
 }

@@ -100,7 +100,8 @@ func withHealth(entry *networkingv1.WorkloadEntry, health *onboardingv1.Health, 
 	entry = entry.DeepCopy()
 	others := slices.DeleteFunc(entry.Status.Conditions, func(c *istiometa.IstioCondition) bool { return c.GetType() == entryHealthy })
 	entry.Status.Conditions = slices.Insert(others, 0, &istiometa.IstioCondition{
-		Type: entryHealthy, Status: string(conditionStatus(health.GetHealthy())), Reason: health.GetReason(), Message: health.GetMessage(), LastTransitionTime: timestamppb.New(now),
+		Type: entryHealthy, Status: string(conditionStatus(health.GetHealthy())), Reason: health.GetReason(),
+		Message: health.GetMessage(), LastTransitionTime: timestamppb.New(now),
 	})
 	return entry
 }

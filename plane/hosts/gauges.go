@@ -12,7 +12,8 @@ import (
 // publish sets the gauges that count each group's hosts.
 func (h *Hosts) publish(members []Member, absent []*onboarding.AbsentHost, findings Findings) {
 	all := h.Metrics
-	counts := map[*metrics.GroupGauge]metrics.Counts{all.Hosts: {}, all.Unhealthy: {}, all.Lost: {}, all.Absent: {}, all.Braked: {}, all.Answering: {}, all.Rejecting: {}}
+	counts := map[*metrics.GroupGauge]metrics.Counts{all.Hosts: {}, all.Unhealthy: {},
+		all.Lost: {}, all.Absent: {}, all.Braked: {}, all.Answering: {}, all.Rejecting: {}}
 	count := func(gauge *metrics.GroupGauge, group types.NamespacedName, counted bool) {
 		series := metrics.Series{Group: group}
 		n := counts[gauge][series]

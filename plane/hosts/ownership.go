@@ -39,7 +39,8 @@ func (v *View) checkOwnership() *onboardingv1.Refusal {
 	case v.Memory.claimed && !v.Link.State.GetLeaving():
 		return superseded()
 	case v.Registration != nil && isCopy(v.Link.Hello, v.Registration):
-		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_DUPLICATE_HOST, "a host that has moved to new hardware joins once its old registration is gone; "+copyFix,
+		return onboardingv1.Refuse(onboardingv1.Refusal_REASON_DUPLICATE_HOST,
+			"a host that has moved to new hardware joins once its old registration is gone; "+copyFix,
 			"another machine is registered as %s with the same key", v.Key.Name)
 	case named == nil || named.Since == nil:
 		return nil

@@ -104,7 +104,8 @@ func write(ctx context.Context, v *View, store Store, w *Write) error {
 
 // IsRefusal reports whether the API server will go on turning a write down, as it does for RBAC, a policy or a webhook that is down.
 func IsRefusal(err error) bool {
-	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || apierrors.IsInternalError(err) || apierrors.IsMethodNotSupported(err)
+	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) ||
+		apierrors.IsInternalError(err) || apierrors.IsMethodNotSupported(err)
 }
 
 // RefusalMessage is how a refused write is shown to an operator.

@@ -123,7 +123,8 @@ func setHealth(record *registration.WorkloadAutoRegistration, health *onboarding
 
 func healthOf(status *registration.Status) *onboardingv1.Health {
 	condition := status.Condition(registration.ConditionHealthy)
-	return &onboardingv1.Health{Healthy: condition.Status == metav1.ConditionTrue, Reason: cmp.Or(condition.Reason, onboardingv1.HealthStarting), Message: condition.Message}
+	return &onboardingv1.Health{Healthy: condition.Status == metav1.ConditionTrue,
+		Reason: cmp.Or(condition.Reason, onboardingv1.HealthStarting), Message: condition.Message}
 }
 
 // own gives a record of a group its one controller, and replaces the labels that the plane gave it before. What other tools have added stays.
@@ -186,7 +187,8 @@ func (d *decider) statusWrite(record *registration.WorkloadAutoRegistration) *Wr
 	}
 	was, is := healthOf(before), healthOf(after)
 	write := &Write{
-		Kind: UpdateRegistrationStatus, Object: record, Events: slices.Concat(healthEvents(was, is), rejectionEvents(before, after), silenceEvents(before, after)),
+		Kind: UpdateRegistrationStatus, Object: record,
+		Events: slices.Concat(healthEvents(was, is), rejectionEvents(before, after), silenceEvents(before, after)),
 		// The budget and the timers go by the registration, so it must not lag behind a withdrawal or the end of a link.
 		urgent: was.GetHealthy() && !is.GetHealthy() || after.ActiveAgentConnection == nil, recovers: hadFault(was) && is.GetHealthy(),
 	}

@@ -47,7 +47,8 @@ func routedEntry(record *registration.WorkloadAutoRegistration, spec *networking
 		}
 	}
 	return routes.Entry{
-		Namespace: record.Namespace, Labels: labels, Spec: spec, HasDNSName: record.Status.Entry.DNSName != "", Cluster: template.Cluster, Network: template.ClusterNetwork,
+		Namespace: record.Namespace, Labels: labels, Spec: spec, HasDNSName: record.Status.Entry.DNSName != "",
+		Cluster: template.Cluster, Network: template.ClusterNetwork,
 	}
 }
 

@@ -42,7 +42,8 @@ type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 // Setup has a manager call Reconcile whenever an input of a host's records changes.
 func (h *Hosts) Setup(ctx context.Context, mgr manager.Manager) error {
 	indexer, record := mgr.GetFieldIndexer(), &registration.WorkloadAutoRegistration{}
-	if err := errors.Join(indexer.IndexField(ctx, &networkingv1.WorkloadEntry{}, addressIndex, indexAddress), indexer.IndexField(ctx, record, addressIndex, indexAddress),
+	if err := errors.Join(indexer.IndexField(ctx, &networkingv1.WorkloadEntry{}, addressIndex, indexAddress),
+		indexer.IndexField(ctx, record, addressIndex, indexAddress),
 		indexer.IndexField(ctx, record, withheldIndex, indexWithheld), indexer.IndexField(ctx, record, revisionIndex, indexRevision)); err != nil {
 		return err
 	}

@@ -29,7 +29,8 @@ func InformerWithoutClosed(live client.Reader, served []string, log *slog.Logger
 		if i < 0 || !apierrors.IsForbidden(live.List(ctx, new(networkingv1.WorkloadGroupList), client.InNamespace(served[i]), client.Limit(1))) {
 			return false
 		}
-		log.Warn("a served namespace is deleted or closed to the plane; create it and upgrade the chart, or take it out of the chart's namespaces", "namespace", served[i])
+		log.Warn("a served namespace is deleted or closed to the plane; create it and upgrade the chart, or take it out of the chart's namespaces",
+			"namespace", served[i])
 		return true
 	}
 	return func(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {

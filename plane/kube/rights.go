@@ -12,7 +12,8 @@ func Explain(err error, namespace string) error {
 	if !apierrors.IsForbidden(err) {
 		return err
 	}
-	return fmt.Errorf("%w; ask for a RoleBinding in namespace %s to the chart's operator role, or if you only list hosts to its viewer role; `kubectl get clusterroles | grep onboarding-plane` gives their names", err, namespace)
+	return fmt.Errorf("%w; ask for a RoleBinding in namespace %s to the chart's operator role, or if you only list hosts to its viewer role; `kubectl get clusterroles | grep onboarding-plane` gives their names",
+		err, namespace)
 }
 
 // LacksKind reports whether the cluster, or the caller's role, is from a release that did not have a kind yet.

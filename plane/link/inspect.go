@@ -77,7 +77,8 @@ func (s *Server) authorize(ctx context.Context, call *onboardingv1.InspectReques
 	sum := sha256.Sum256(call.GetSecret())
 	for retries := 0; ; retries++ {
 		request, _ := kube.Get[onboarding.HostRequest](ctx, s.Cluster, client.ObjectKey{Namespace: call.GetNamespace(), Name: call.GetName()})
-		if request != nil && request.Spec.Inspection != nil && len(request.Spec.Hosts) == 1 && !request.Expired(time.Now()) && request.DeletionTimestamp == nil &&
+		if request != nil && request.Spec.Inspection != nil && len(request.Spec.Hosts) == 1 &&
+			!request.Expired(time.Now()) && request.DeletionTimestamp == nil &&
 			subtle.ConstantTimeCompare([]byte(hex.EncodeToString(sum[:])), []byte(request.Spec.Inspection.SecretHash)) == 1 {
 			return request
 		}

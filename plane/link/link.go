@@ -101,7 +101,8 @@ func (s *Server) enroll(ctx context.Context, from *peer, enrolled, returning boo
 }
 
 func outOfTouch() *onboardingv1.Refusal {
-	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "check the cluster; the agent keeps retrying", "the plane cannot reach the Kubernetes API")
+	return onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE,
+		"check the cluster; the agent keeps retrying", "the plane cannot reach the Kubernetes API")
 }
 
 // heldLink is a link whose host has been admitted.

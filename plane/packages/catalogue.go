@@ -105,7 +105,8 @@ func choose(files map[string]file) (offered []file) {
 		if i < 0 {
 			offered = append(offered, f)
 		} else if offered[i].sha256 != f.sha256 {
-			f.problem = fmt.Sprintf("%s is also version %s for %s, with other contents; remove one of the two", offered[i].path, f.control.Version, f.control.Architecture)
+			f.problem = fmt.Sprintf("%s is also version %s for %s, with other contents; remove one of the two",
+				offered[i].path, f.control.Version, f.control.Architecture)
 			files[path] = f
 		}
 	}

@@ -24,7 +24,8 @@ func Inspect(ctx context.Context, sources Sources, cluster kube.Cluster, namespa
 	case len(sources.Releases) > 0:
 		return "", fmt.Errorf("no release package has the pods' version %q, so new hosts get the newest; add it to the chart's sidecarReleases", image.Version)
 	default:
-		return "", fmt.Errorf("the plane has no source, so each host needs istio-sidecar %s installed; set the chart's sidecarImage.enabled or sidecarReleases", image.Version)
+		return "", fmt.Errorf("the plane has no source, so each host needs istio-sidecar %s installed; set the chart's sidecarImage.enabled or sidecarReleases",
+			image.Version)
 	}
 	images, err := newRegistry(sources, cluster, namespace, mesh)
 	if err != nil {

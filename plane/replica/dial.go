@@ -68,5 +68,6 @@ func (r *Replica) Dial(name string) (*grpc.ClientConn, error) {
 			},
 		})
 	}
-	return grpc.NewClient("passthrough:///"+other.address, grpc.WithTransportCredentials(transport), grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(128<<10))
+	return grpc.NewClient("passthrough:///"+other.address, grpc.WithTransportCredentials(transport),
+		grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(128<<10))
 }

@@ -47,7 +47,8 @@ func stepAgents(group Group, state onboarding.GroupStateSpec) (onboarding.AgentC
 		return onboarding.AgentChanges{}, group.AgentStatus, nil
 	}
 	own := onboarding.GroupStateSpec{Turns: was.Turns, Halt: was.Halt, Completed: was.Completed}
-	s := &step{Group: Group{Now: group.Now, Plan: plan, State: own, Status: group.AgentStatus}, generation: plan.Release(), next: own, status: group.AgentStatus}
+	s := &step{Group: Group{Now: group.Now, Plan: plan, State: own, Status: group.AgentStatus},
+		generation: plan.Release(), next: own, status: group.AgentStatus}
 	var skipped []string
 	for _, record := range group.Hosts {
 		h := newAgentHost(record, plan)

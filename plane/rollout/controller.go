@@ -178,7 +178,8 @@ func (c *Controller) advance(ctx context.Context, group *networkingv1.WorkloadGr
 		err = c.storeState(ctx, state)
 	}
 	if err != nil {
-		return Outcome{Status: in.Status, AgentStatus: in.AgentStatus, Stuck: out.Stuck || in.State.Halt.Message != "" || in.State.Agents.Halt.Message != ""}, err
+		return Outcome{Status: in.Status, AgentStatus: in.AgentStatus, Stuck: out.Stuck ||
+			in.State.Halt.Message != "" || in.State.Agents.Halt.Message != ""}, err
 	}
 	for _, turn := range out.State.Turns {
 		if before := in.State.TurnOf(turn.Host); before.Kind != turn.Kind || before.Change != turn.Change {
@@ -220,7 +221,8 @@ func (c *Controller) liveHosts(ctx context.Context, group *networkingv1.Workload
 
 // summarise returns a rollout's status, given that of each group of its namespace.
 func summarise(rollout onboarding.Rollout, all []onboarding.Rollout, groups map[string]onboarding.GroupRollout) onboarding.RolloutStatus {
-	severity := []onboarding.RolloutPhase{"", onboarding.RolloutComplete, onboarding.RolloutProgressing, onboarding.RolloutPaused, onboarding.RolloutBlocked, onboarding.RolloutHalted}
+	severity := []onboarding.RolloutPhase{"", onboarding.RolloutComplete, onboarding.RolloutProgressing,
+		onboarding.RolloutPaused, onboarding.RolloutBlocked, onboarding.RolloutHalted}
 	summary := onboarding.RolloutStatus{ObservedGeneration: rollout.GetGeneration()}
 	for _, name := range rollout.Settings().Groups {
 		group, exists := groups[name]

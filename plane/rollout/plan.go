@@ -134,11 +134,13 @@ func (p Plan) Permit(turn onboarding.Turn) *onboardingv1.Permit {
 	switch turn.Kind {
 	case onboarding.TurnGeneration:
 		return &onboardingv1.Permit{
-			Generation: turn.Change, ReadyTimeout: durationpb.New(p.readyTimeout), Soak: durationpb.New(p.soak), Unproven: turn.Unproven, OthersServe: turn.OthersServe,
+			Generation: turn.Change, ReadyTimeout: durationpb.New(p.readyTimeout),
+			Soak: durationpb.New(p.soak), Unproven: turn.Unproven, OthersServe: turn.OthersServe,
 			OverlapOnly: turn.OverlapOnly,
 		}
 	case onboarding.TurnOwnChange:
-		return &onboardingv1.Permit{OwnChange: turn.Change, ReadyTimeout: durationpb.New(p.readyTimeout), Soak: durationpb.New(shortSoak), OverlapOnly: turn.OverlapOnly}
+		return &onboardingv1.Permit{OwnChange: turn.Change, ReadyTimeout: durationpb.New(p.readyTimeout),
+			Soak: durationpb.New(shortSoak), OverlapOnly: turn.OverlapOnly}
 	default:
 		return nil
 	}

@@ -213,11 +213,13 @@ func (s *step) report(phase onboarding.RolloutPhase, message string) (stuck bool
 	wanted := phase == onboarding.RolloutProgressing && len(s.candidates()) > 0 || s.count(func(h *host) bool { return h.connected && h.sidecar.OwnChange != "" }) > 0
 	if wanted && s.count((*host).changing) == 0 {
 		// SidecarChangeWaiting means that a change waits because hosts that do not serve use up the disruption budget.
-		s.record(kube.Event{Reason: "SidecarChangeWaiting", Message: "a change waits for hosts that do not serve, which count against the disruption budget: " + s.waitingFor()})
+		s.record(kube.Event{Reason: "SidecarChangeWaiting",
+			Message: "a change waits for hosts that do not serve, which count against the disruption budget: " + s.waitingFor()})
 	}
 	if i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.serving() && h.sidecar.ProbeProblem != "" }); i >= 0 {
 		// ProbeChangeFailing means that the group's new probe fails on a host, which keeps the old one.
-		s.record(kube.Event{Reason: "ProbeChangeFailing", Message: fmt.Sprintf("the group's new probe fails on %s, which keeps its old one: %s", s.hosts[i].name, s.hosts[i].sidecar.ProbeProblem)})
+		s.record(kube.Event{Reason: "ProbeChangeFailing",
+			Message: fmt.Sprintf("the group's new probe fails on %s, which keeps its old one: %s", s.hosts[i].name, s.hosts[i].sidecar.ProbeProblem)})
 		stuck = true
 	}
 	if s.count((*host).cordoned) > 0 && s.count(func(h *host) bool { return h.healthy }) == 0 {

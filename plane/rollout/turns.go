@@ -102,7 +102,8 @@ func (s *step) giveTurns(moving bool) {
 		turn.OverlapOnly = h.healthy && !fits
 		if h.healthy && len(s.hosts) == 1 && !isProbeChange(turn) && !overlaps {
 			// OnlyHostDisrupted means that the group's only host gets no traffic during a change.
-			s.record(kube.Event{Reason: "OnlyHostDisrupted", Message: h.name + " is the group's only host, so the group gets no traffic during its change; add a second host"})
+			s.record(kube.Event{Reason: "OnlyHostDisrupted",
+				Message: h.name + " is the group's only host, so the group gets no traffic during its change; add a second host"})
 		}
 		if !h.unavailable() {
 			out++

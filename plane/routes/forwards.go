@@ -30,7 +30,8 @@ func (r Routes) Forwards(own, onHost map[string]uint32) (forwards []*onboardingv
 		switch {
 		case each.headless || each.needsAddress:
 		case each.target == 0:
-			warn("%s %s has the targetPort %q, which the group lacks, so istiod gives the sidecar none of its Services' ports; add it to template.ports", each.kind, each.service, each.name)
+			warn("%s %s has the targetPort %q, which the group lacks, so istiod gives the sidecar none of its Services' ports; add it to template.ports",
+				each.kind, each.service, each.name)
 		case own[each.name] != 0, slices.ContainsFunc(forwards, leads):
 		case moved >= 0:
 			warn("%s %s sends requests to port %d of the host, which does not lead to that port of this workload, since Istio maps ports only by name; name that port of the %[1]s %[4]q",
@@ -46,7 +47,8 @@ func (r Routes) Forwards(own, onHost map[string]uint32) (forwards []*onboardingv
 	}
 	forwards = slices.DeleteFunc(forwards, func(f *onboardingv1.Forward) bool { return f.GetPort() == 0 || f.GetPort() > math.MaxUint16 })
 	if len(forwards) > onboardingv1.MaxForwards {
-		warnings = append(warnings, fmt.Sprintf("the group and its Services name %d ports, and a workload gets only the first %d; remove some", len(forwards), onboardingv1.MaxForwards))
+		warnings = append(warnings, fmt.Sprintf("the group and its Services name %d ports, and a workload gets only the first %d; remove some",
+			len(forwards), onboardingv1.MaxForwards))
 	}
 	return forwards[:min(len(forwards), onboardingv1.MaxForwards)], warnings
 }

@@ -38,9 +38,11 @@ func (r Routes) warning(of route, workload Workload) string {
 		return fmt.Sprintf("Service %s is headless, so Istio gives it no hosts; give it a cluster IP, or, for callers that dial each replica's address, "+
 			"give each replica a label of its own, and a ServiceEntry with that workloadSelector, its address in addresses and resolution: STATIC", of.service)
 	case of.needsAddress:
-		return fmt.Sprintf("%s %s sends the host nothing, because its entry has a DNS name; select it with a ServiceEntry that has resolution: DNS, or remove entry.dnsName on the host", of.kind, of.service)
+		return fmt.Sprintf("%s %s sends the host nothing, because its entry has a DNS name; select it with a ServiceEntry that has resolution: DNS, or remove entry.dnsName on the host",
+			of.kind, of.service)
 	case of.target == 0:
-		return fmt.Sprintf("%s %s sends the host nothing for targetPort %q, because the group has no port of that name; add it to template.ports", of.kind, of.service, of.name)
+		return fmt.Sprintf("%s %s sends the host nothing for targetPort %q, because the group has no port of that name; add it to template.ports",
+			of.kind, of.service, of.name)
 	case of.stated && of.fallback != 0 && of.target != of.fallback:
 		// istiod also applies the override only once the entry is healthy, so until then the listener is on the wrong port.
 		return fmt.Sprintf("the group's port %q overrides the targetPort of %s %s, so the host is called on %d and pods on %d; set that targetPort to %[4]d, or rename one of the two ports",

@@ -50,7 +50,8 @@ func Create(ctx context.Context, workload string) error {
 		if _, err := user.Lookup(name); err == nil {
 			continue
 		}
-		add := exec.CommandContext(ctx, "useradd", "--system", "--user-group", "--home-dir", "/nonexistent", "--no-create-home", "--shell", "/sbin/nologin", name)
+		add := exec.CommandContext(ctx, "useradd", "--system", "--user-group", "--home-dir",
+			"/nonexistent", "--no-create-home", "--shell", "/sbin/nologin", name)
 		if out, err := add.CombinedOutput(); err != nil {
 			return fmt.Errorf("cannot create account %s: %w: %.300s", name, err, bytes.TrimSpace(out))
 		}

@@ -17,7 +17,8 @@ func changesUser() bool {
 		return false
 	}
 	var sets [2]unix.CapUserData
-	return !inContainer() || unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) != nil || sets[0].Effective&(1<<unix.CAP_SETUID) != 0
+	return !inContainer() || unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) != nil ||
+		sets[0].Effective&(1<<unix.CAP_SETUID) != 0
 }
 
 // ShareLog lets the account open the pipe to a container's log by name, as Envoy does for an access log at /dev/stdout.

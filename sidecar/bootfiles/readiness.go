@@ -59,7 +59,8 @@ type Watched struct {
 // Watch reports each change in a sidecar's readiness, until ctx ends. It also keeps a proxyless application's files current.
 func (f Files) Watch(ctx context.Context, sidecar Watched, report func(Readiness)) {
 	w := watcher{Files: f, Watched: sidecar, everReady: sidecar.WasReady, envoy: configdump.Watcher{
-		Admin: configdump.NewAdmin(f.local.AdminPort, f.account.UID, f.network), Explicit: sidecar.Config.GetSidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT, Output: sidecar.Output,
+		Admin:    configdump.NewAdmin(f.local.AdminPort, f.account.UID, f.network),
+		Explicit: sidecar.Config.GetSidecar().GetMode() == onboardingv1.Mode_MODE_EXPLICIT, Output: sidecar.Output,
 	}}
 	w.status, w.health = f.port(f.local.StatusPort), f.port(w.healthPort())
 	var last *Readiness

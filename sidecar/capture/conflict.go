@@ -32,8 +32,10 @@ func rivals(foreign []*nftables.Chain) (warnings []string) {
 		switch {
 		case strings.HasPrefix(c.Name, "ISTIO_") || strings.HasPrefix(c.Table.Name, "istio-proxy-"):
 			warnings = append(warnings, "Istio's own capture rules are also in place, and may capture SSH and the agent; run `systemctl disable --now istio` and `pilot-agent istio-iptables --cleanup-only`")
-		case h.kind == nftables.ChainTypeNAT && h.priority <= natPriority && (h.number == *nftables.ChainHookPrerouting || h.number == *nftables.ChainHookOutput):
-			warnings = append(warnings, fmt.Sprintf("NAT chain %q of table %q runs before capture, so what it translates bypasses the sidecar; give it a priority above %d", c.Name, c.Table.Name, natPriority))
+		case h.kind == nftables.ChainTypeNAT && h.priority <= natPriority &&
+			(h.number == *nftables.ChainHookPrerouting || h.number == *nftables.ChainHookOutput):
+			warnings = append(warnings, fmt.Sprintf("NAT chain %q of table %q runs before capture, so what it translates bypasses the sidecar; give it a priority above %d",
+				c.Name, c.Table.Name, natPriority))
 		}
 	}
 	slices.Sort(warnings)

@@ -71,9 +71,11 @@ func planForwarding(workloads []Workload, uplinks []string) []chain {
 	return []chain{
 		{name: chainHostPorts, rules: ports},
 		{name: chainNeighbours, rules: neighbourRules()},
-		{name: "sources", hook: filterHook(nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw), rules: append(sources, when(arrivesBy(anyLink), discard()))},
+		{name: "sources", hook: filterHook(nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw),
+			rules: append(sources, when(arrivesBy(anyLink), discard()))},
 		{name: chainPrerouting, hook: lateNATHook(nftables.ChainHookPrerouting), rules: append(onlyNewTCP(), when(toThisHost(), goTo(chainHostPorts)))},
-		{name: chainOutput, hook: lateNATHook(nftables.ChainHookOutput), rules: append(onlyNewTCP(), when(f.to(f.loopback), pass()), when(toThisHost(), goTo(chainHostPorts)))},
+		{name: chainOutput, hook: lateNATHook(nftables.ChainHookOutput),
+			rules: append(onlyNewTCP(), when(f.to(f.loopback), pass()), when(toThisHost(), goTo(chainHostPorts)))},
 		// The host must not become a router, nor show the workloads' addresses to its neighbours.
 		{name: chainForward, hook: filterHook(nftables.ChainHookForward, natPriority), rules: append([]rule{
 			request, when(translated, pass()), call, when(established(), pass()), when(leavesBy(anyLink), discard()),

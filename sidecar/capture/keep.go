@@ -141,7 +141,8 @@ func (k *keeper) check() Status {
 			return status
 		}
 		if attempt == attempts {
-			return Status{Err: fmt.Errorf("cannot capture traffic: other software keeps changing the nftables tables named %s; stop it, %s", tableName, explicitMode), Warnings: warnings}
+			return Status{Err: fmt.Errorf("cannot capture traffic: other software keeps changing the nftables tables named %s; stop it, %s",
+				tableName, explicitMode), Warnings: warnings}
 		}
 		if err := write(conn, wanted); err != nil {
 			return Status{Err: explain(err), Warnings: warnings}
@@ -187,10 +188,12 @@ func (k *keeper) served(listeners []listener) (families []family) {
 
 func (k *keeper) conflicts(found ruleset) (warnings []string) {
 	if k.inboundBlockage.observe(found.packets(chainToInbound, 0), found.packets(chainDelivered, 0)) {
-		warnings = append(warnings, fmt.Sprintf("the host's firewall drops captured inbound connections, which it sees with destination port %d; allow that port, as with `ufw allow %[1]d/tcp`", k.rules.inboundListener))
+		warnings = append(warnings, fmt.Sprintf("the host's firewall drops captured inbound connections, which it sees with destination port %d; allow that port, as with `ufw allow %[1]d/tcp`",
+			k.rules.inboundListener))
 	}
 	if k.outboundBlockage.observe(found.packets(chainToOutbound, 0), found.packets(chainDelivered, 1)) {
-		warnings = append(warnings, fmt.Sprintf("the host's firewall drops captured outbound connections, which it sees going to port %d of the loopback address; allow that port, as with `ufw allow out to 127.0.0.1 port %[1]d proto tcp`", k.rules.outboundListener))
+		warnings = append(warnings, fmt.Sprintf("the host's firewall drops captured outbound connections, which it sees going to port %d of the loopback address; allow that port, as with `ufw allow out to 127.0.0.1 port %[1]d proto tcp`",
+			k.rules.outboundListener))
 	}
 	if k.disturbed {
 		warnings = append(warnings, "other software removed or changed the capture rules, and the agent restored them; make it spare the nftables tables named "+tableName)

@@ -72,7 +72,8 @@ func plan(r Rules, f family) []chain {
 	}
 	if r.hbone {
 		// Ahead of NAT, so that a port is judged as the caller named it.
-		chains = append(chains, chain{name: chainHBONE, hook: hook{kind: nftables.ChainTypeFilter, number: *nftables.ChainHookOutput, priority: natPriority - 1}, rules: confine(r, f)})
+		chains = append(chains, chain{name: chainHBONE,
+			hook: hook{kind: nftables.ChainTypeFilter, number: *nftables.ChainHookOutput, priority: natPriority - 1}, rules: confine(r, f)})
 	}
 	if r.Outbound {
 		chains = append(chains, chain{name: chainOutbound, rules: byDestination(r, f)})

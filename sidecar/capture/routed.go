@@ -48,7 +48,8 @@ func (r Rules) bypassWarning(ports []uint16) string {
 	if len(ports) > shown {
 		list += fmt.Sprintf(" and %d more", len(ports)-shown)
 	}
-	fix := fmt.Sprintf("add them to the WorkloadGroup's template.ports, or annotate it with %s: \"2\" to capture up to %d such ports", onboardingv1.DefaultsAnnotation, maxRouted)
+	fix := fmt.Sprintf("add them to the WorkloadGroup's template.ports, or annotate it with %s: \"2\" to capture up to %d such ports",
+		onboardingv1.DefaultsAnnotation, maxRouted)
 	if r.onlyListed {
 		fix = "add them to the group's annotation traffic.sidecar.istio.io/includeInboundPorts, or to excludeInboundPorts if that is intended"
 	}

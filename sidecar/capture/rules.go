@@ -162,7 +162,8 @@ func NewRules(group *onboardingv1.Capture, host Host) (Rules, error) {
 	}
 	if n := len(r.inboundPorts) + len(r.outboundPorts) + len(r.outboundRanges) + len(r.virtualInterfaces) + len(r.outboundUsers) + len(r.adminUsers) +
 		len(r.exemptPorts) + len(r.exemptRanges) + len(r.exemptInterfaces) + len(r.exemptUsers); n > maxSettings {
-		errs = append(errs, fmt.Errorf("they name %d ports, ranges, interfaces and users, and the limit is %d; shorten the lists under capture in the agent's configuration", n, maxSettings))
+		errs = append(errs, fmt.Errorf("they name %d ports, ranges, interfaces and users, and the limit is %d; shorten the lists under capture in the agent's configuration",
+			n, maxSettings))
 	}
 	// Routed ports have a limit of their own, so that no Service can make the settings unusable.
 	routed := sortedSet(ports(group.GetRoutedPorts()))

@@ -100,7 +100,8 @@ func keepTable(chains []chain) (ruleset, error) {
 	}
 	replace(conn, newWorkloadsTable(), chains)
 	if err := conn.Flush(); err != nil {
-		return nil, fmt.Errorf("cannot write the nftables table %s: %w; the kernel needs nftables with NAT, and the modules nft_ct and nft_masq", workloadsTable, err)
+		return nil, fmt.Errorf("cannot write the nftables table %s: %w; the kernel needs nftables with NAT, and the modules nft_ct and nft_masq",
+			workloadsTable, err)
 	}
 	return nil, nil
 }

@@ -64,7 +64,8 @@ func (o Options) unmatchedWarning(names []string) string {
 	if o.Protective {
 		fix = "add their domains to dns.extraDomains, or give the ServiceEntries addresses"
 	}
-	return fmt.Sprintf("TLS and TCP calls to %s do not match their ServiceEntry, since the hosts file lacks the address that istiod made up; %s", some(names), fix)
+	return fmt.Sprintf("TLS and TCP calls to %s do not match their ServiceEntry, since the hosts file lacks the address that istiod made up; %s",
+		some(names), fix)
 }
 
 // withoutShadowed makes a call fail that would reach another Service's server. With the first defaults it only warns.

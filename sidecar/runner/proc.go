@@ -57,7 +57,8 @@ func (f finder) all() (pids []int, err error) {
 // is reports whether a process is the sidecar, and alive.
 func (f finder) is(pid int) bool {
 	var stat syscall.Stat_t
-	if group, err := syscall.Getpgid(pid); err != nil || group != pid && !f.inAnyGroup || syscall.Stat("/proc/"+strconv.Itoa(pid), &stat) != nil || stat.Uid != f.uid {
+	if group, err := syscall.Getpgid(pid); err != nil || group != pid && !f.inAnyGroup ||
+		syscall.Stat("/proc/"+strconv.Itoa(pid), &stat) != nil || stat.Uid != f.uid {
 		return false
 	}
 	args := argsOf(pid)

@@ -181,7 +181,8 @@ func (s Systemd) CheckRoom(ctx context.Context, pid int) error {
 	case !unit.reloads:
 		return fmt.Errorf("%s has no ExecReload, by which a second sidecar starts; replace your copy of the unit with a drop-in", s.unit.name())
 	}
-	return cmp.Or(checkMemory(pid, availableMemory(), "the host"), checkMemory(pid, unit.memoryLimit-min(unit.memoryLimit, memoryOf(pid)), "the MemoryMax of "+s.unit.name()))
+	return cmp.Or(checkMemory(pid, availableMemory(), "the host"),
+		checkMemory(pid, unit.memoryLimit-min(unit.memoryLimit, memoryOf(pid)), "the MemoryMax of "+s.unit.name()))
 }
 
 // Stop implements Runner. It stops the sidecars of all slots, and the unit has the timeout already.

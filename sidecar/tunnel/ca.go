@@ -53,7 +53,8 @@ func answerAll(queries net.PacketConn, own netip.Addr) {
 		}
 		reply := dnsmessage.Message{Header: dnsmessage.Header{ID: query.ID, Response: true, Authoritative: true}, Questions: query.Questions}
 		if asked := query.Questions[0]; asked.Type == dnsmessage.TypeA {
-			reply.Answers = []dnsmessage.Resource{{Header: dnsmessage.ResourceHeader{Name: asked.Name, Class: asked.Class}, Body: &dnsmessage.AResource{A: own.As4()}}}
+			reply.Answers = []dnsmessage.Resource{{Header: dnsmessage.ResourceHeader{Name: asked.Name, Class: asked.Class},
+				Body: &dnsmessage.AResource{A: own.As4()}}}
 		}
 		if packed, err := reply.Pack(); err == nil {
 			// The sidecar asks again.

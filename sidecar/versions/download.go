@@ -35,7 +35,8 @@ func download(ctx context.Context, file *os.File, pkg *onboardingv1.Package, ope
 	}
 	if got := hex.EncodeToString(digest.Sum(nil)); got != pkg.GetSha256() {
 		return errors.Join(
-			fmt.Errorf("the download has digest %s, not %s, and was discarded; if this repeats, check the package in the plane's sidecar directory", got, pkg.GetSha256()),
+			fmt.Errorf("the download has digest %s, not %s, and was discarded; if this repeats, check the package in the plane's sidecar directory",
+				got, pkg.GetSha256()),
 			os.Remove(file.Name()))
 	}
 	return nil

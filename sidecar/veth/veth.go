@@ -58,7 +58,8 @@ func (w Workload) connect(network netns.Namespace) error {
 		return fmt.Errorf("cannot add the veth %s: %w", w.Link(), err)
 	}
 	// The rules are for IPv4, which a link-local IPv6 address would get round.
-	if err := errors.Join(setIfKnown("ipv6/conf/"+w.Link()+"/disable_ipv6"), bringUp(w.Link(), capture.Gateway(), w.Address()), setForwarding(w.Link(), true)); err != nil {
+	if err := errors.Join(setIfKnown("ipv6/conf/"+w.Link()+"/disable_ipv6"),
+		bringUp(w.Link(), capture.Gateway(), w.Address()), setForwarding(w.Link(), true)); err != nil {
 		return err
 	}
 	return network.Do(func() error {

@@ -57,7 +57,8 @@ func Rules(ctx context.Context, files []File, query Query) (rules admit.Rules, n
 	}
 	for _, p := range all.policies {
 		if p.Namespace == "" && namespace != query.Group.Namespace {
-			notes = append(notes, fmt.Sprintf("OnboardingPolicy %s names no namespace, so it is taken to be in %s, where it does not cover the group", p.Name, namespace))
+			notes = append(notes, fmt.Sprintf("OnboardingPolicy %s names no namespace, so it is taken to be in %s, where it does not cover the group",
+				p.Name, namespace))
 		}
 	}
 	if sources.External != nil {

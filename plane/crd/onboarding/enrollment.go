@@ -121,5 +121,6 @@ func (p ProvenSidecar) In(group metav1.Object) ProvenSidecar {
 
 // Shown returns the part of an enrollment that the host's team may see.
 func (e *Enrollment) Shown() registration.EnrollmentStatus {
-	return registration.EnrollmentStatus{Created: e.CreationTimestamp, Workload: e.Spec.Workload, Cordoned: e.Spec.Cordoned, ClusterLabels: *e.Spec.ClusterLabels.DeepCopy()}
+	return registration.EnrollmentStatus{Created: e.CreationTimestamp, Workload: e.Spec.Workload,
+		Cordoned: e.Spec.Cordoned, ClusterLabels: *e.Spec.ClusterLabels.DeepCopy()}
 }

@@ -104,7 +104,8 @@ func (i *Issuer) issue(ctx context.Context, record *onboarding.JoinToken) error 
 func (i *Issuer) makeSecret(ctx context.Context, record *onboarding.JoinToken) error {
 	plane := i.Advertisement()
 	text, err := giveSecret(record, plane)
-	userData, dataErr := install.UserData(install.Host{Endpoint: plane.Endpoint, TrustBundle: plane.TrustBundle, Namespace: record.Namespace, Group: record.Spec.Group, Token: text})
+	userData, dataErr := install.UserData(install.Host{Endpoint: plane.Endpoint,
+		TrustBundle: plane.TrustBundle, Namespace: record.Namespace, Group: record.Spec.Group, Token: text})
 	if err = errors.Join(err, dataErr); err != nil {
 		return err
 	}

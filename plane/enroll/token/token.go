@@ -46,7 +46,8 @@ func New(plane authority.Advertisement, terms Terms) (*onboarding.JoinToken, str
 	}
 	record := &onboarding.JoinToken{
 		ObjectMeta: metav1.ObjectMeta{Namespace: terms.Group.Namespace, Name: cmp.Or(terms.Name, strings.ToLower(rand.Text()[:10]))},
-		Spec:       onboarding.JoinTokenSpec{Group: terms.Group.Name, ExpiresAt: metav1.NewTime(time.Now().Add(terms.TTL)), Uses: terms.Uses, Ephemeral: terms.Ephemeral},
+		Spec: onboarding.JoinTokenSpec{Group: terms.Group.Name,
+			ExpiresAt: metav1.NewTime(time.Now().Add(terms.TTL)), Uses: terms.Uses, Ephemeral: terms.Ephemeral},
 	}
 	for _, allowed := range terms.Ranges {
 		record.Spec.AllowedRanges = append(record.Spec.AllowedRanges, allowed.Masked().String())

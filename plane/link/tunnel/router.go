@@ -86,7 +86,8 @@ func (r *Router) Dial(ctx context.Context, enrollment *onboarding.Enrollment, re
 			return nil, err
 		}
 		if ca == "" {
-			return nil, onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE, "have the sidecar replaced, as the host's warning says", "revision %q no longer has a global.caAddress", revision)
+			return nil, onboardingv1.Refuse(onboardingv1.Refusal_REASON_UNAVAILABLE,
+				"have the sidecar replaced, as the host's warning says", "revision %q no longer has a global.caAddress", revision)
 		}
 		address, server, fix = ca, "the CA", "check that the CA of global.caAddress runs, and that no NetworkPolicy keeps the plane from it"
 	}
