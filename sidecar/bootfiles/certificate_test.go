@@ -69,7 +69,7 @@ func TestWhatTheCertificatesFileSaysOfARunningSidecar(t *testing.T) {
 	}{
 		"a certificate of its own":                {m, time.Minute, time.Second, time.Hour, ""},
 		"one from before its start":               {m, time.Second, time.Minute, time.Hour, "has not issued"},
-		"that, when the clock may have stepped":   {m, settled, time.Hour, time.Hour, ""},
+		"that, when the clock may have stepped":   {m, clockStepAge, time.Hour, time.Hour, ""},
 		"one from before the roots changed":       {retired, time.Hour, time.Minute, time.Second, "has been retired"},
 		"one that a restart would only get again": {retired, time.Hour, time.Second, time.Minute, "does not chain"},
 	} {
