@@ -12,9 +12,9 @@ import (
 )
 
 func TestDelayDoublesUpToItsLimit(t *testing.T) {
-	for retries, want := range map[int]time.Duration{0: 1, 1: 2, 3: 8, 4: 15, 34: 15, 64: 15, math.MaxInt: 15} {
-		if got := backoff.Delay(retries, time.Second, 15*time.Second); got != want*time.Second {
-			t.Errorf("after %d retries the delay is %s, want %s", retries, got, want*time.Second)
+	for retries, want := range map[int]float64{0: 1, 1: 2, 3: 8, 4: 15, 34: 15, 64: 15, math.MaxInt: 15} {
+		if got := backoff.Delay(retries, time.Second, 15*time.Second); got.Seconds() != want {
+			t.Errorf("after %d retries the delay is %s, want %v s", retries, got, want)
 		}
 	}
 	if got := backoff.Delay(0, time.Minute, time.Second); got != time.Second {
