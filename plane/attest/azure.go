@@ -201,7 +201,6 @@ func (a *azureAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	if !e.signedIn(AzurePublic) && !e.signedIn(AzureUSGovernment) && !e.signedIn(AzureChina) {
 		return Attested{}, forged("the document's signer is not Azure's metadata service")
 	}
-	a.issuers.keep(chain)
 	document := e.document
 	if err := document.check(now); err != nil {
 		return Attested{}, err
@@ -214,6 +213,7 @@ func (a *azureAttestor) verify(ctx context.Context, p proof) (Attested, error) {
 	case !ok || !e.signedIn(subscription.Cloud):
 		return Attested{}, untrusted("the plane does not trust Azure subscription %s in the cloud of %s", document.SubscriptionID, document.Signer[0])
 	}
+	a.issuers.keep(chain)
 	return Attested{
 		Identity: registration.Identity{Azure: &registration.AzureIdentity{
 			Subscription: document.SubscriptionID, Compute: &registration.Instance{InstanceID: document.VMID},

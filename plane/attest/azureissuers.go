@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -16,7 +17,7 @@ import (
 
 const (
 	// Some servers speak only HTTP, so a copy that has not been verified may be anybody's, and is soon fetched again.
-	unverifiedLifetime = time.Minute
+	unverifiedLifetime = 10 * time.Minute
 	maxCertificate     = 16 << 10
 	// Real certificates name two places. A forged one must not use up the ration of fetches.
 	maxIssuerURLs = 3
@@ -36,13 +37,19 @@ type azureIssuers struct {
 
 	mu sync.Mutex
 	// verified holds intermediates by their subject, so that joins outlast the servers.
-	verified map[string]*x509.Certificate
+	verified map[string]keptIssuer
+}
+
+// keptIssuer is good until the first certificate of its chain expires. After that, the same issuer may have another chain.
+type keptIssuer struct {
+	certificate *x509.Certificate
+	expires     time.Time
 }
 
 func newAzureIssuers(client *http.Client, mirror string) *azureIssuers {
 	return &azureIssuers{
 		client: client, mirror: strings.TrimSuffix(mirror, "/"), fetched: newMemo[string, *x509.Certificate](unverifiedLifetime),
-		fetches: rate.NewLimiter(1, 16), verified: map[string]*x509.Certificate{},
+		fetches: rate.NewLimiter(1, 16), verified: map[string]keptIssuer{},
 	}
 }
 
@@ -73,23 +80,24 @@ func (i *azureIssuers) of(ctx context.Context, child *x509.Certificate) (*x509.C
 	return nil, failure
 }
 
-// keep remembers the intermediates of a chain that has led from Azure's signer to a root.
+// keep remembers the intermediates of a chain that has led from a trusted host's document to a root.
 func (i *azureIssuers) keep(chain []*x509.Certificate) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	for n := 1; n < len(chain)-1; n++ {
-		i.verified[string(chain[n].RawSubject)] = chain[n]
+		first := slices.MinFunc(chain[n:], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+		i.verified[string(chain[n].RawSubject)] = keptIssuer{chain[n], first.NotAfter}
 	}
 }
 
 func (i *azureIssuers) kept(child *x509.Certificate) *x509.Certificate {
 	i.mu.Lock()
-	issuer := i.verified[string(child.RawIssuer)]
+	issuer, found := i.verified[string(child.RawIssuer)]
 	i.mu.Unlock()
-	if issuer == nil || time.Now().After(issuer.NotAfter) || child.CheckSignatureFrom(issuer) != nil {
+	if !found || time.Now().After(issuer.expires) || child.CheckSignatureFrom(issuer.certificate) != nil {
 		return nil
 	}
-	return issuer
+	return issuer.certificate
 }
 
 func (i *azureIssuers) fetch(ctx context.Context, place string) (*x509.Certificate, error) {

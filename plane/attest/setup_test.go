@@ -128,7 +128,7 @@ func TestAzuresIntermediatesOutlastTheirServer(t *testing.T) {
 		w.Inject(cloudmock.Certificates, wrong)
 		w.refuses(w.proof(w.launch(cloudmock.Azure)), forged, "does not chain")
 		w.Inject(cloudmock.Certificates, nil)
-		time.Sleep(2 * time.Minute)
+		time.Sleep(11 * time.Minute)
 		w.accepts(w.proof(w.launch(cloudmock.Azure)))
 		w.Inject(cloudmock.Certificates, wrong)
 		time.Sleep(25 * time.Hour)
