@@ -4,6 +4,7 @@ package preflight
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"os"
 	"slices"
@@ -23,6 +24,8 @@ type Facts struct {
 	Conntrack Conntrack  `json:"conntrack"`
 	// Fapolicyd says that it runs, and enforces its rules.
 	Fapolicyd bool `json:"fapolicyd"`
+	// NoResolvConf says that /etc/resolv.conf is missing, or is a link that leads nowhere.
+	NoResolvConf bool `json:"noResolvConf"`
 	// Glibc and Systemd are versions, and are empty where there is none.
 	Glibc   string `json:"glibc"`
 	Systemd string `json:"systemd"`
@@ -54,9 +57,10 @@ func fromFiles(root fs.FS) Facts {
 	permissive := slices.ContainsFunc(lines(root, "etc/fapolicyd/fapolicyd.conf"), func(words []string) bool {
 		return strings.Join(words, "") == "permissive=1"
 	})
+	_, err := fs.Stat(root, "etc/resolv.conf")
 	return Facts{
 		Listeners: listeners(root, running), NFSMounts: nfsMounts(root), Firewall: firewallFiles(root), Conntrack: conntrack(root),
-		Docker: runs("dockerd"), Fapolicyd: runs("fapolicyd") && !permissive,
+		Docker: runs("dockerd"), Fapolicyd: runs("fapolicyd") && !permissive, NoResolvConf: errors.Is(err, fs.ErrNotExist),
 	}
 }
 

@@ -87,15 +87,16 @@ files:/c /c nfs rw,vers=3,proto=udp,mountproto=tcp,addr=10.0.0.9 0 0`,
 	}
 	got := fromFiles(root)
 	mounts := []Mount{{"/mnt/old dumps", netip.MustParseAddr("10.0.0.9"), 2049, "4.2"}, {"/b", netip.MustParseAddr("fd00::9"), 2050, "3"}}
-	if !slices.Equal(got.NFSMounts, mounts) || !got.Docker || !got.Fapolicyd || got.Conntrack != (Conntrack{Entries: 12, Limit: 262144, Sockets: 4123}) ||
+	if !slices.Equal(got.NFSMounts, mounts) || !got.Docker || !got.Fapolicyd || !got.NoResolvConf || got.Conntrack != (Conntrack{Entries: 12, Limit: 262144, Sockets: 4123}) ||
 		!slices.Equal(got.Firewall.Filters, []string{"iptables-legacy"}) || got.Firewall.FlushedBy != "/etc/nftables.conf" {
 		t.Errorf("got %+v", got)
 	}
 
 	root["etc/fapolicyd/fapolicyd.conf"].Data = []byte("permissive = 1\n")
+	root["etc/resolv.conf"] = &fstest.MapFile{}
 	delete(root, "proc/7/comm")
 	delete(root, "etc/systemd/system/sysinit.target.wants/nftables.service")
-	if got := fromFiles(root); got.Docker || got.Fapolicyd || got.Firewall.FlushedBy != "" {
+	if got := fromFiles(root); got.Docker || got.Fapolicyd || got.NoResolvConf || got.Firewall.FlushedBy != "" {
 		t.Errorf("with each switched off, got %+v", got)
 	}
 }

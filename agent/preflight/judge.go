@@ -49,6 +49,7 @@ const (
 	TopicFirewall   Topic = "firewall"
 	TopicConntrack  Topic = "conntrack"
 	TopicFapolicyd  Topic = "fapolicyd"
+	TopicResolver   Topic = "resolver"
 )
 
 // Finding is one effect of joining, and what to do about it.
@@ -87,6 +88,10 @@ func Judge(facts Facts, plan Plan) Report {
 	if facts.Fapolicyd {
 		r.warn(TopicFapolicyd, "fapolicyd is enforcing, and its default rules refuse a downloaded sidecar, which rpm does not know",
 			"allow "+plan.VersionsDir+"/ in /etc/fapolicyd/rules.d, or install Istio's istio-sidecar rpm")
+	}
+	if facts.NoResolvConf {
+		r.warn(TopicResolver, "/etc/resolv.conf is missing or is a broken link, and the sidecar cannot start its DNS server without it",
+			"create the file with a nameserver line, or start the resolver that it links to")
 	}
 	r.Ready = len(r.Problems) == 0
 	return r

@@ -54,6 +54,7 @@ func TestJudge(t *testing.T) {
 		"NFS 4 spared by port":     {host: mounts("4.2"), settings: "capture: {excludeOutboundPorts: [2049]}"},
 		"NFS 3 has more ports":     {host: mounts("3"), settings: "capture: {excludeOutboundPorts: [2049]}", want: "warning nfs: /backup"},
 		"Docker":                   {host: func(f *Facts) { f.Docker = true }, want: "warning docker: bypass the sidecar"},
+		"no resolver":              {host: func(f *Facts) { f.NoResolvConf = true }, want: "warning resolver: /etc/resolv.conf is missing"},
 		"fapolicyd":                {host: func(f *Facts) { f.Fapolicyd = true }, want: "warning fapolicyd: allow /state/versions/"},
 		"a firewall":               {host: func(f *Facts) { f.Firewall.Filters = []string{"ufw"} }, want: "warning firewall: (ufw)"},
 		"firewalld":                {host: func(f *Facts) { f.Firewall.Filters = []string{"firewalld"} }, want: "warning firewall: lets in every captured connection"},
