@@ -19,7 +19,7 @@ import (
 
 func TestLongDashboardStaysQuickAtTenThousandHosts(t *testing.T) {
 	const groups, size = 20, 500
-	m := newPrivateMesh(t, cluster.IstiodOptions{})
+	m := newSerialMesh(t, cluster.IstiodOptions{})
 	plane := m.StartPlane(lab.PlaneOptions{Flags: []string{"--lost-after=2m"}})
 	user := plane.AddUser("operator", "operator")
 	var last []*fakeagent.Host

@@ -68,6 +68,12 @@ func newMesh(t *testing.T) *lab.Mesh {
 func newPrivateMesh(t *testing.T, istio cluster.IstiodOptions) *lab.Mesh {
 	t.Helper()
 	t.Parallel()
+	return newSerialMesh(t, istio)
+}
+
+// newSerialMesh is newPrivateMesh for a test that needs the machine to itself.
+func newSerialMesh(t *testing.T, istio cluster.IstiodOptions) *lab.Mesh {
+	t.Helper()
 	built, err := binaries()
 	programs.Check(t, err)
 	private, err := lab.StartWith(t.Context(), built, istio)
