@@ -32,7 +32,8 @@ func TestLongDashboardStaysQuickAtTenThousandHosts(t *testing.T) {
 			awaitHealthy(m, name, size)
 			m.Istiod.Kill()
 		}
-		awaitMetric(m, plane.Replicas[0].Health, "onboarding_plane_links", float64((i+1)*size))
+		// Links come up much faster than two cores can register them, so the whole backlog would outlast one wait.
+		awaitMetric(m, plane.Replicas[0].Health, fmt.Sprintf(`onboarding_plane_hosts{group=%q,namespace=%q,state="serving"}`, name, m.Namespace), size)
 	}
 	awaitOutput(m, func(args ...string) (string, error) {
 		out, err := user.Try(args...)
