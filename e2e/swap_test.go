@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -51,6 +52,37 @@ func TestSwapsOnALoneHostFailNoRequest(t *testing.T) {
 			l.expectUsualPorts()
 		})
 	}
+}
+
+// An Envoy that exits by itself closes its connections first. One that is killed leaves them open and unanswered for a moment.
+func TestSidecarAtItsDrainLimitExitsByItselfOrIsKilled(t *testing.T) {
+	l := newLoneHost(t, "REDIRECT", "3s", lab.HostOptions{})
+	session := l.redisSession()
+	l.swap()
+	l.awaitOneSidecar()
+	if session() == nil {
+		t.Error("the session outlasted the drain limit")
+	}
+	if !strings.Contains(l.Log(), "Envoy exited normally") {
+		t.Error("the old Envoy did not exit by itself")
+	}
+
+	t.Log("an Envoy that hangs during its drain is killed")
+	l.drainLimit = "10m"
+	old, session := l.envoys("")[0], l.redisSession()
+	l.swap()
+	l.Await("to count its connections", func(s lab.Status) bool { return len(s.Sidecar.Draining) == 1 && s.Sidecar.Draining[0].Connections > 0 })
+	l.Check(session())
+	l.Check(syscall.Kill(old, syscall.SIGSTOP))
+	l.drainLimit = "1s"
+	l.edit()
+	l.awaitOneSidecar()
+	l.Eventually("the Envoy that hangs to end", func() error {
+		if slices.Contains(l.envoys(""), old) {
+			return errors.New("it still listens")
+		}
+		return nil
+	})
 }
 
 func (l *loneHost) expectUsualPorts() {

@@ -19,6 +19,8 @@ const (
 	reconnectTime = 500 * time.Millisecond
 	// closePatience is how long a sidecar may fail to close its listeners. It takes connections all that time.
 	closePatience = 10 * time.Second
+	// quitPatience is how long a drained sidecar has to exit before it is killed.
+	quitPatience  = 2 * time.Second
 	askTimeout    = 2 * time.Second
 	countInterval = time.Second
 )
@@ -106,13 +108,30 @@ func loadOf(ctx context.Context, admin configdump.Admin) (configdump.Load, error
 	return admin.Load(ctx)
 }
 
+// Quit has Envoy close the connections that it still has, and then ends the process. A killed Envoy's
+// connections stay open until the kernel has freed its memory, so callers would send requests that nobody answers.
+func (s *Sidecar) Quit(deployment *state.Deployment) {
+	admin := s.Admin(deployment)
+	s.Rest()
+	s.slot.Tasks.Keep(processTask, fmt.Sprint("quit", s.number), func(ctx context.Context, post task.Post) {
+		patient, cancel := context.WithTimeout(ctx, quitPatience)
+		defer cancel()
+		if admin.Quit(patient) == nil {
+			_ = s.slot.Runner.AwaitEnd(patient)
+		}
+		s.end(ctx, post)
+	})
+}
+
 // End kills the process, with whatever connections it has.
 func (s *Sidecar) End() {
 	s.Rest()
-	s.slot.Tasks.Keep(processTask, fmt.Sprint("end", s.number), func(ctx context.Context, post task.Post) {
-		task.Retry(ctx, 5*time.Second, func() error { return s.slot.Runner.End(ctx) })
-		post(func() { s.state.Ended = true })
-	})
+	s.slot.Tasks.Keep(processTask, fmt.Sprint("end", s.number), s.end)
+}
+
+func (s *Sidecar) end(ctx context.Context, post task.Post) {
+	task.Retry(ctx, 5*time.Second, func() error { return s.slot.Runner.End(ctx) })
+	post(func() { s.state.Ended = true })
 }
 
 // WatchPolicy follows the digest of the inbound policy, or with a nil deployment stops that.

@@ -43,6 +43,7 @@ func (w *Workload) activeSlot() *slot { return &w.slots[w.machine.Sidecars.Activ
 func (w *Workload) keepSlot(s *slot) {
 	active, next := w.boot.Active, w.boot.Next()
 	drain := slices.IndexFunc(w.boot.Draining, func(d state.Drain) bool { return d.Sidecar.Slot() == s.Number })
+	ending := drain >= 0 && w.boot.Draining[drain].Ending
 	wanted := !w.options.Blocked && active != nil && !w.Stopped() && !w.noNetwork()
 	switch stopping := w.machine.Phase == lifecycle.Draining; {
 	case stopping && s == w.activeSlot():
@@ -54,9 +55,12 @@ func (w *Workload) keepSlot(s *slot) {
 			// Only an exit can go on without the sidecar's having stopped.
 			w.stopErr, w.stopped = err, w.machine.Phase == lifecycle.Draining && (err == nil || w.host.Exit != "")
 		})
-	case stopping, drain >= 0 && w.boot.Draining[drain].Ending:
+	case stopping, ending && w.host.Link.Barred:
 		s.closeTunnels()
 		s.sidecar.End()
+	case ending:
+		s.closeTunnels()
+		s.sidecar.Quit(w.boot.Draining[drain].Sidecar)
 	case wanted && s == w.activeSlot():
 		w.keepRunning(s, active, w.machine.Start)
 		s.sidecar.KeepLogs(active)

@@ -64,6 +64,9 @@ func (a Admin) AskCallersToReconnect(ctx context.Context) error {
 // CloseListeners has Envoy take no more connections. Those that are open stay.
 func (a Admin) CloseListeners(ctx context.Context) error { return a.post(ctx, "/drain_listeners") }
 
+// Quit has Envoy close every connection and exit. pilot-agent then exits too.
+func (a Admin) Quit(ctx context.Context) error { return a.post(ctx, "/quitquitquit") }
+
 func (a Admin) post(ctx context.Context, path string) error {
 	response, err := a.Request(ctx, http.MethodPost, path)
 	if err != nil {
