@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"maps"
 	"slices"
@@ -78,6 +79,9 @@ func (j *journal) note(log *slog.Logger, now control.Status) {
 
 // noteDetails logs each step of the host, for --log-level=debug.
 func (j *journal) noteDetails(log *slog.Logger, now control.Status) {
+	if !log.Enabled(context.Background(), slog.LevelDebug) {
+		return
+	}
 	if now.Phase != j.last.Phase {
 		log.Debug("the phase has changed", "from", j.last.Phase, "to", now.Phase)
 	}

@@ -154,15 +154,17 @@ func (m *member) watchPath() {
 			conn, err := network.Dial(ctx, net.Dialer{Control: sockets.Mark, Timeout: 2 * time.Second}, "tcp", to.String())
 			return err == nil && conn.Close() == nil
 		}
-		for failures, pause := 0, time.Duration(0); backoff.Sleep(ctx, pause); {
+		for failures := 0; ctx.Err() == nil; {
 			// A sidecar that does not answer shows nothing about the way to it.
-			failures, pause = failures+1, networkRetry
+			failures++
+			pause := networkRetry
 			if answers(byHost) || !answers(direct) {
 				failures, pause = 0, networkInterval
 			}
 			if blocked := failures >= pathFailures; blocked || failures == 0 {
 				post(func() { n.tried, n.blocked = true, blocked })
 			}
+			backoff.Sleep(ctx, pause)
 		}
 	})
 }

@@ -32,18 +32,11 @@ func (m *member) save() {
 	var workloadErr, bootErr error
 	if m.stored == nil {
 		h.identity.Enrollment = m.enrollment
-	} else {
-		m.stored.Enrollment = m.enrollment
-	}
-	if m.stored != nil && !reflect.DeepEqual(m.stored, m.saved.workload) {
-		workloadErr = h.options.Dir.SaveWorkload(m.setup.Name, *m.stored)
-		if workloadErr == nil {
-			m.saved.workload, m.saved.enrollment = new(*m.stored), m.enrollment
-		}
-	}
-	h.saveIdentity()
-	if m.stored == nil {
+		h.saveIdentity()
 		m.saved.enrollment = h.saved.identity.Enrollment
+	} else {
+		workloadErr = m.saveWorkload()
+		h.saveIdentity()
 	}
 	boot := m.workload.Boot()
 	boot.Group, boot.HostsFile = m.setup.Settings.Onboarding.Group, m.names.file
@@ -54,6 +47,18 @@ func (m *member) save() {
 		}
 	}
 	m.saved.err = cmp.Or(workloadErr, bootErr)
+}
+
+func (m *member) saveWorkload() error {
+	m.stored.Enrollment = m.enrollment
+	if reflect.DeepEqual(m.stored, m.saved.workload) {
+		return nil
+	}
+	err := m.host.options.Dir.SaveWorkload(m.setup.Name, *m.stored)
+	if err == nil {
+		m.saved.workload, m.saved.enrollment = new(*m.stored), m.enrollment
+	}
+	return err
 }
 
 func (h *Host) saveIdentity() {

@@ -67,17 +67,18 @@ func (w *Workload) keepInbound() {
 	key := fmt.Sprint(w.machine.Run, path.Address, path.Routed, path.Captured, path.Envoy, passing, app.Passing, probed)
 	w.tasks.Keep(inboundTask, key, func(ctx context.Context, post task.Post) {
 		var last *inboundState
-		for pause := time.Duration(0); backoff.Sleep(ctx, pause); {
+		for ctx.Err() == nil {
 			now := inboundState{passing: passing}
 			now.finding, now.misplaced = lookAtSockets(ctx, w.network, path, app)
 			if last == nil || *last != now {
 				last = &now
 				post(func() { w.inbound = now })
 			}
-			pause = inboundInterval
+			pause := inboundInterval
 			if now.finding.Total {
 				pause = inboundRetry
 			}
+			backoff.Sleep(ctx, pause)
 		}
 	})
 }

@@ -139,7 +139,8 @@ const verdictWait = 3 * time.Second
 func listRollouts(ctx context.Context, all fleet.Fleet, kind onboarding.RolloutKind, name types.NamespacedName) (_ []listedRollout, err error) {
 	var items []onboarding.Rollout
 	unseen := func(item onboarding.Rollout) bool { return item.Progress().ObservedGeneration != item.GetGeneration() }
-	for deadline := time.Now().Add(verdictWait); ; time.Sleep(100 * time.Millisecond) {
+	deadline := time.Now().Add(verdictWait)
+	for {
 		if items, err = all.Rollouts(ctx, name.Namespace); err != nil {
 			return nil, err
 		}
@@ -149,6 +150,7 @@ func listRollouts(ctx context.Context, all fleet.Fleet, kind onboarding.RolloutK
 		if !slices.ContainsFunc(items, unseen) || time.Now().After(deadline) {
 			break
 		}
+		time.Sleep(100 * time.Millisecond)
 	}
 	rollouts := []listedRollout{}
 	for _, item := range items {

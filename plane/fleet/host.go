@@ -149,8 +149,9 @@ func newHost(enrollment *onboarding.Enrollment, record *registration.WorkloadAut
 		h.Address, h.CertificateRoot, h.RejectedConfig = status.Address, status.CertificateRoot, status.RejectedConfig()
 		h.Draining, h.DrainingConnections = status.Sidecar.Draining, status.Sidecar.DrainingConnections
 		h.AgentVersion, h.SidecarVersion, h.Revision = report.Agent.Version, report.Sidecar.Istio.Version, report.Sidecar.Istio.Revision
-		h.MeshRoots, h.PlaneRoots, h.Warnings = append(h.MeshRoots, status.MeshRoots...),
-			append(h.PlaneRoots, status.PlaneRoots...), append(h.Warnings, status.Warnings...)
+		h.MeshRoots = append(h.MeshRoots, status.MeshRoots...)
+		h.PlaneRoots = append(h.PlaneRoots, status.PlaneRoots...)
+		h.Warnings = append(h.Warnings, status.Warnings...)
 		if problem := status.Sidecar.Problem; problem != "" {
 			h.Warnings = append(h.Warnings, "the sidecar cannot be changed: "+problem)
 		}

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"mesh.internal/onboarding/backoff"
 	"mesh.internal/onboarding/sidecar/capture"
 	"mesh.internal/onboarding/sidecar/netns"
 	"mesh.internal/onboarding/sidecar/sockets"
@@ -89,10 +90,14 @@ func (h *Host) shared(private []uint16) []sockets.Listener {
 
 // awaitClosed is needed because Envoy answers before its workers have let go.
 func (h *Host) awaitClosed(ctx context.Context, private []uint16, before []sockets.Listener) {
-	for open, since := len(before), time.Now(); ctx.Err() == nil && (open == len(before) || time.Since(since) < settleTime); time.Sleep(10 * time.Millisecond) {
+	open, since := len(before), time.Now()
+	for range backoff.Every(ctx, 10*time.Millisecond) {
 		still := slices.DeleteFunc(h.shared(private), func(l sockets.Listener) bool { return !slices.Contains(before, l) })
 		if len(still) != open {
 			open, since = len(still), time.Now()
+		}
+		if open < len(before) && time.Since(since) >= settleTime {
+			return
 		}
 	}
 }
