@@ -7,7 +7,7 @@ CRDS := packaging/helm/onboarding-plane/definitions
 # $(call tool,NAME) is the path of a pinned tool, which is built on first use.
 tool = "$$(go run ./lab/cmd/find $(1))"
 
-.PHONY: build lint generate check-generated unit test test-long test-long-lab test-long-simulation acceptance demo chaos bench lab-up lab-down clean
+.PHONY: build lint generate check-generated unit test test-long acceptance demo chaos bench lab-up lab-down clean
 
 build:
 	CGO_ENABLED=0 $(BUILD) -o bin/ ./cmd/...
@@ -51,18 +51,15 @@ test:
 	@[ "$$(id -u)" = 0 ] || echo 'The tests that need root were skipped: pods, booted hosts and capture. TESTFLAGS=-v lists them.'
 
 # The tests that are too long for CI have the build tag "long", and names that start with TestLong.
-# The simulation has no real timers, so it runs beside the others on the CPU time that they leave.
+LONG_TEST = $(LAB_TEST) -timeout 4h -tags long -run '^TestLong' $(TESTFLAGS)
+
+# The simulation has no real timers, so it runs beside the other tests, at the lowest priority.
+# Linux shares the CPU among sessions first, so the simulation needs a session with that priority.
 test-long:
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-long-lab test-long-simulation
-
-# Some of these tests run make, and must not inherit its flags.
-LONG_TEST = env -u MAKEFLAGS $(LAB_TEST) -timeout 4h -tags long -run '^TestLong' $(TESTFLAGS)
-
-test-long-lab:
-	$(LONG_TEST) -p 1 $$(go list ./e2e/... | grep -v /e2e/simulation)
-
-test-long-simulation:
-	nice -n 19 $(LONG_TEST) ./e2e/simulation
+	setsid sh -c 'echo 19 >/proc/self/autogroup; exec nice -n 19 "$$@"' sh $(LONG_TEST) ./e2e/simulation & \
+	simulation=$$!; trap 'kill -TERM -$$simulation' INT TERM; \
+	$(LONG_TEST) -p 1 $$(go list ./e2e/... | grep -v /e2e/simulation); status=$$?; \
+	wait $$simulation && exit $$status
 
 # The parity suite on your own cluster and VM. docs/parity.md has its variables.
 acceptance: build
