@@ -134,6 +134,13 @@ func TestAzuresIntermediatesOutlastTheirServer(t *testing.T) {
 		time.Sleep(25 * time.Hour)
 		w.accepts(w.proof(w.launch(cloudmock.Azure)))
 	})
+	inWorld(t, "a stranger's copy", func(_ *testing.T, w *world) {
+		const stranger = "99999999-9999-9999-9999-999999999999"
+		w.refuses(w.proof(w.Launch(cloudmock.VM{Provider: cloudmock.Azure, Account: stranger})), untrusted, stranger)
+		w.Inject(cloudmock.Certificates, down)
+		time.Sleep(11 * time.Minute)
+		w.refuses(w.proof(w.launch(cloudmock.Azure)), unavailable, "cannot fetch the issuer")
+	})
 	inWorld(t, "the old copy", func(_ *testing.T, w *world) {
 		w.accepts(w.proof(w.launch(cloudmock.Azure)))
 		w.Inject(cloudmock.Certificates, down)
