@@ -100,7 +100,7 @@ func Boot(ctx context.Context, group *process.Group, network *netns.Namespace, s
 	if err != nil {
 		return nil, err
 	}
-	return g, g.connect(ctx)
+	return g, g.awaitBoot(ctx, 0)
 }
 
 // accelerator tries KVM on the kernel alone, which ends at once for want of a disk.
@@ -121,6 +121,8 @@ func commandLine(spec Spec) string {
 	line := "root=" + Disk + " rootwait rw console=ttyS0 quiet net.ifnames=0 mitigations=off sysctl.vm.dirty_writeback_centisecs=0 sysctl.vm.dirty_background_ratio=50 sysctl.vm.dirty_ratio=60"
 	// On a busy machine, an emulated boot outlasts systemd's 90 seconds.
 	line += " systemd.default_device_timeout_sec=600 systemd.default_timeout_start_sec=600"
+	// The console then says how far a boot has come.
+	line += " systemd.show_status=yes"
 	if spec.SELinux {
 		line += " security=selinux enforcing=1"
 	}
@@ -135,7 +137,30 @@ func (g *Guest) CutPower() {
 
 // PowerOn boots the same disk again after CutPower, and returns once the guest takes commands.
 func (g *Guest) PowerOn(ctx context.Context) error {
+	printed := len(g.machine.Log())
 	if err := g.machine.Start(ctx); err != nil {
+		return err
+	}
+	return g.awaitBoot(ctx, printed)
+}
+
+// awaitBoot resets a guest, once, that hangs before it has mounted its disks. No unit of the agent starts
+// that early, so the reset hides no fault of the agent. printed is the length of the console's log before this boot.
+func (g *Guest) awaitBoot(ctx context.Context, printed int) error {
+	early, cancel := context.WithTimeout(ctx, Patience/2)
+	defer cancel()
+	err := g.Await(early, func(context.Context) error {
+		if !strings.Contains(g.machine.Log()[printed:], "local-fs.target") {
+			return errors.New("the disks are not mounted")
+		}
+		return nil
+	})
+	if err != nil && ctx.Err() == nil && g.machine.Running() {
+		fmt.Fprintf(os.Stderr, "lab: resetting %s, which hangs early in its boot:\n%s\n", g.Name, g.machine.Tail(20))
+		g.machine.KillAll()
+		err = g.machine.Start(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	return g.connect(ctx)
