@@ -59,6 +59,7 @@ func adopt(spec *onboarding.EnrollmentSpec, host attest.Attested, complete bool)
 // learn stores what a proof or a look-up says of an enrolled host, and reports whether that is new.
 func (e *Enroller) learn(ctx context.Context, enrollment *onboarding.Enrollment, host attest.Attested, lookedUp bool) (bool, error) {
 	spec, before := &enrollment.Spec, enrollment.Spec.DeepCopy()
+	keepBootDisk(spec.Cloud, host.Cloud)
 	waits, err := e.mustWait(ctx, enrollment, admit.Host{Identity: host.Identity, Cloud: host.Cloud})
 	if err != nil {
 		return false, err

@@ -50,6 +50,9 @@ func (e *Enroller) byProof(ctx context.Context, join Join) (*onboarding.Enrollme
 	if found && !sameKey && !mayRebind(e.Attestor.Rebind(), spec, looked.Cloud, time.Now()) {
 		return nil, e.report(group, name, keyMismatch("if the host lost its state, run `onboarding-plane forget "+spec.Namespace+"/"+spec.Host+"`"))
 	}
+	if sameKey {
+		keepBootDisk(spec.Cloud, looked.Cloud)
+	}
 	adopt(spec, looked, true)
 	spec.Ephemeral, spec.LookUpFailure = host.Kind.Traits().Ephemeral, nil
 	rule, err := e.admit(ctx, group, spec)

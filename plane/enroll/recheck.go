@@ -31,18 +31,22 @@ const (
 )
 
 // Recheck keeps a connected host's cloud facts fresh, at about an interval, until ctx ends. The hint is from its link's proof.
-func (e *Enroller) Recheck(ctx context.Context, name, hint string, interval time.Duration) {
+func (e *Enroller) Recheck(ctx context.Context, name, hint string, interval, lostAfter time.Duration) {
 	short := min(interval, shortPause)
 	next, retries := soon, 0
+	var withNewDisk *onboarding.Enrollment
 	// The first look-up outlasts the link. Otherwise a host could keep old facts by never holding one for long.
 	if _, due := e.dueRechecks.LoadOrStore(name, true); !due {
 		time.Sleep(rand.N(short)) //nolint:gosec // Jitter.
 		detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), shortPause)
-		next = e.recheck(detached, name, hint)
+		next, withNewDisk = e.recheck(detached, name, hint)
 		cancel()
 		e.dueRechecks.Delete(name)
 	}
 	for {
+		if withNewDisk != nil {
+			e.storeIfStillLinked(ctx, withNewDisk, lostAfter)
+		}
 		pause := interval
 		switch next {
 		case soon:
@@ -56,7 +60,7 @@ func (e *Enroller) Recheck(ctx context.Context, name, hint string, interval time
 		if !backoff.Sleep(ctx, pause/2+rand.N(pause)) { //nolint:gosec // Jitter.
 			return
 		}
-		next = e.recheck(ctx, name, hint)
+		next, withNewDisk = e.recheck(ctx, name, hint)
 	}
 }
 
@@ -75,35 +79,42 @@ func (e *Enroller) LookUpSilent(ctx context.Context, name string) {
 }
 
 // recheck looks a host up once. A failure of the cloud's API changes no facts, and goes on record.
-func (e *Enroller) recheck(ctx context.Context, name, hint string) nextLookUp {
+// If the boot disk has been replaced, it returns the enrollment with the new one, which it has not stored.
+func (e *Enroller) recheck(ctx context.Context, name, hint string) (_ nextLookUp, withNewDisk *onboarding.Enrollment) {
 	enrollment := new(onboarding.Enrollment)
 	if e.Cluster.Get(ctx, client.ObjectKey{Namespace: e.Namespace, Name: name}, enrollment) != nil {
-		return atInterval
+		return atInterval, nil
 	}
 	known := latest(&enrollment.Spec)
 	host, err := attest.Recall(&onboarding.EnrollmentSpec{Identity: known.Identity, Cloud: known.Cloud})
 	if err != nil || !e.Attestor.LooksUp(host.Identity) {
-		return atInterval
+		return atInterval, nil
 	}
 	host.Hint = hint
 	looked, failure := e.Attestor.LookUp(ctx, host)
 	var changed bool
+	var newDisk string
 	switch {
 	case failure == nil:
+		newDisk = replacedBootDisk(enrollment.Spec.Cloud, looked.Cloud)
 		changed, err = e.learn(ctx, enrollment, looked, true)
 	case ctx.Err() != nil:
-		return atInterval
+		return atInterval, nil
 	default:
 		e.Metrics.FailedRechecks.WithLabelValues(string(host.Kind.Traits().Name)).Inc()
 		if onboardingv1.RefusalOf(failure).GetRetryAfter() != nil {
-			return withBackoff
+			return withBackoff, nil
 		}
 		changed, err = e.noteFailure(ctx, enrollment, failure)
 	}
-	if changed || apierrors.IsConflict(err) || enrollment.Spec.UnadmittedSince != nil {
-		return soon
+	if newDisk != "" && err == nil {
+		enrollment.Spec.Cloud.BootDisk = newDisk
+		return soon, enrollment
 	}
-	return atInterval
+	if changed || newDisk != "" || apierrors.IsConflict(err) || enrollment.Spec.UnadmittedSince != nil {
+		return soon, nil
+	}
+	return atInterval, nil
 }
 
 // noteFailure stores the first of a run of failures, or the end of a task, and reports whether it has.

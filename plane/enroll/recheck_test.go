@@ -30,28 +30,33 @@ type enrolledTask struct {
 	plane  *Enroller
 }
 
+// planeWith returns a plane with one enrollment, which has not been looked up yet.
+func planeWith(t *testing.T, clouds *cloudmock.Clouds, name string, identity *registration.AWSIdentity) *Enroller {
+	t.Helper()
+	config, err := attest.LoadConfig(clouds.ConfigFile())
+	programs.Check(t, err)
+	config.Transport, config.AWS.Endpoints = clouds, attest.AWSEndpoints{}
+	attestor, err := attest.New(t.Context(), config)
+	programs.Check(t, err)
+
+	scheme := runtime.NewScheme()
+	programs.Check(t, onboarding.AddToScheme(scheme))
+	cluster := fake.NewClientBuilder().WithScheme(scheme).WithObjects(&onboarding.Enrollment{
+		ObjectMeta: metav1.ObjectMeta{Name: name, UID: "stored"},
+		Spec:       onboarding.EnrollmentSpec{FollowsCloud: true, Identity: registration.Identity{AWS: identity}},
+	}).Build()
+	return &Enroller{Cluster: kube.Cluster{Client: cluster}, Attestor: attestor, Metrics: metrics.New(prometheus.NewRegistry()), Log: slog.New(slog.DiscardHandler)}
+}
+
 func withEnrolledTask(t *testing.T, test func(enrolledTask)) {
 	clouds := cloudmock.ForTest(t)
 	synctest.Test(t, func(t *testing.T) {
-		config, err := attest.LoadConfig(clouds.ConfigFile())
-		programs.Check(t, err)
-		config.Transport, config.AWS.Endpoints = clouds, attest.AWSEndpoints{}
-		attestor, err := attest.New(t.Context(), config)
-		programs.Check(t, err)
-
 		running := clouds.RunTask(cloudmock.Task{})
-		task, scheme := running.Task(), runtime.NewScheme()
-		programs.Check(t, onboarding.AddToScheme(scheme))
-		cluster := fake.NewClientBuilder().WithScheme(scheme).WithObjects(&onboarding.Enrollment{
-			ObjectMeta: metav1.ObjectMeta{Name: "task", UID: "task"},
-			Spec: onboarding.EnrollmentSpec{FollowsCloud: true, Identity: registration.Identity{AWS: &registration.AWSIdentity{
-				Partition: "aws", Account: task.Account, Region: task.Region,
-				ECS: &registration.ECSTask{TaskID: task.ID, Cluster: task.Cluster, IAMRole: &registration.IAMRole{Name: task.Role}},
-			}}},
-		}).Build()
-		e := enrolledTask{t, clouds, running, &Enroller{
-			Cluster: kube.Cluster{Client: cluster}, Attestor: attestor, Metrics: metrics.New(prometheus.NewRegistry()), Log: slog.New(slog.DiscardHandler),
-		}}
+		task := running.Task()
+		e := enrolledTask{t, clouds, running, planeWith(t, clouds, "task", &registration.AWSIdentity{
+			Partition: "aws", Account: task.Account, Region: task.Region,
+			ECS: &registration.ECSTask{TaskID: task.ID, Cluster: task.Cluster, IAMRole: &registration.IAMRole{Name: task.Role}},
+		})}
 		e.expect("with new facts", soon, "none")
 		test(e)
 	})
@@ -61,7 +66,7 @@ func withEnrolledTask(t *testing.T, test func(enrolledTask)) {
 func (e enrolledTask) expect(when string, want nextLookUp, wantFailure string) {
 	e.t.Helper()
 	time.Sleep(2 * time.Hour)
-	next := e.plane.recheck(e.t.Context(), "task", "")
+	next, _ := e.plane.recheck(e.t.Context(), "task", "")
 	var stored onboarding.Enrollment
 	programs.Check(e.t, e.plane.Cluster.Get(e.t.Context(), client.ObjectKey{Name: "task"}, &stored))
 	failure := "none"

@@ -66,7 +66,7 @@ func (s *Server) link(stream linkStream, in inbox[*onboardingv1.LinkRequest], fr
 	s.Metrics.Links.Inc()
 	defer s.Metrics.Links.Dec()
 	if enrollment.Spec.Cloud != nil {
-		go s.Enroller.Recheck(stream.Context(), enrollment.Name, attest.HintOf(from.evidence), s.CloudRecheck)
+		go s.Enroller.Recheck(stream.Context(), enrollment.Name, attest.HintOf(from.evidence), s.CloudRecheck, s.Timing.LostAfter)
 	}
 	from.evidence = nil
 
