@@ -118,9 +118,11 @@ func accelerator(ctx context.Context, emulator, kernel string) string {
 
 func commandLine(spec Spec) string {
 	// The kernel would write a file back within half a minute, and so hide a missing sync from a slow test.
-	line := "root=" + Disk + " rootwait rw console=ttyS0 quiet net.ifnames=0 mitigations=off sysctl.vm.dirty_writeback_centisecs=0 sysctl.vm.dirty_background_ratio=50 sysctl.vm.dirty_ratio=60"
+	line := "root=" + Disk + " rootwait rw console=ttyS0 loglevel=5 net.ifnames=0 mitigations=off sysctl.vm.dirty_writeback_centisecs=0 sysctl.vm.dirty_background_ratio=50 sysctl.vm.dirty_ratio=60"
 	// On a busy machine, an emulated boot outlasts systemd's 90 seconds.
 	line += " systemd.default_device_timeout_sec=600 systemd.default_timeout_start_sec=600"
+	// With several requests in flight, the emulated disk can stop answering, as when a boot replays the journal. This depth allows one.
+	line += " nvme.io_queue_depth=2"
 	// The console then says how far a boot has come.
 	line += " systemd.show_status=yes"
 	if spec.SELinux {
